@@ -1,0 +1,1 @@
+"""Checks that say what in the data looks wrong."""

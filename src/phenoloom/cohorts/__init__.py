@@ -1,0 +1,1 @@
+"""Who, when and which label: eligibility, cut-offs, matching, splits and attrition."""

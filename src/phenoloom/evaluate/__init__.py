@@ -1,0 +1,1 @@
+"""Subgroups, stability, survival and prediction figures, written once for all studies."""

@@ -1,0 +1,1 @@
+"""The event store: patients, and their events in Parquet shards."""

@@ -1,0 +1,1 @@
+"""Charts and the page. Sees only tables that have passed disclosure control."""

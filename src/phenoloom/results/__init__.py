@@ -1,0 +1,1 @@
+"""A result as plain data: disclosure control, saving and loading."""

@@ -1,0 +1,1 @@
+"""Where work runs, how it is seeded and shown, and how it fails."""

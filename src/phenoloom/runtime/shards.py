@@ -1,0 +1,135 @@
+"""The only place that knows where work runs: threads by default, Dask with a scheduler."""
+
+import operator
+import os
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial, reduce
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.progress import track
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class _Workers:
+    threads: int
+    client: Any = None
+
+
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_ALL_CORES = _Workers(_CORES)
+_workers: ContextVar[_Workers] = ContextVar("workers", default=_ALL_CORES)
+
+
+def threads() -> int:
+    """How many threads the caller may use: 1 inside a task."""
+    return _workers.get().threads
+
+
+@contextmanager
+def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[None]:
+    """Run the work inside on `jobs` threads, and its shards on a Dask scheduler where one is named."""
+    outer = _workers.get()
+    with ExitStack() as stack:
+        client = stack.enter_context(_connect(scheduler)) if scheduler else outer.client
+        token = _workers.set(_Workers(jobs or outer.threads, client))
+        stack.callback(_workers.reset, token)
+        yield
+
+
+def _connect(scheduler: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs Dask. Install phenoloom with its `cluster` extra.") from None
+    try:
+        return Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError):
+        raise InputError("No Dask scheduler answers at the address given in --scheduler.") from None
+
+
+@cache
+def _pool(size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, thread_name_prefix="phenoloom")
+
+
+@lru_cache(maxsize=1)
+def _native_pools(_modules_loaded: int) -> ThreadpoolController:
+    """Finding the BLAS and OpenMP libraries takes milliseconds, so look again only after an import."""
+    return ThreadpoolController()
+
+
+def _task(function: Callable[[T], R], item: T) -> R:
+    _workers.set(_Workers(1))  # Nested maps run in place, so a full pool cannot wait on itself.
+    # OpenMP's limit belongs to each thread; BLAS's belongs to the process, and the caller holds it.
+    with _native_pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
+        return function(item)
+
+
+def _in_order(submit: Callable[[T], "Future[R]"], items: list[T], ahead: int) -> Iterator[R]:
+    """At most `ahead` results wait in memory, and an error or Ctrl-C cancels what has not started."""
+    pending: deque[Future[R]] = deque()
+    try:
+        for item in items:
+            pending.append(submit(item))
+            if len(pending) >= ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterator[R]:
+    where = _workers.get()
+    if where.client is not None and not local:
+        ahead = 2 * max(1, sum(where.client.nthreads().values()))
+        yield from _in_order(partial(where.client.submit, _task, function, pure=False), items, ahead)
+    elif where.threads == 1 or len(items) <= 1:
+        yield from map(function, items)
+    else:
+        with _native_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+            submit = partial(_pool(where.threads).submit, partial(_task, function))
+            yield from _in_order(submit, items, 3 * where.threads)
+
+
+def map_shards(
+    function: Callable[[T], R], shards: Iterable[T], label: str | None = None, *, local: bool = False
+) -> list[R]:
+    """Apply a function to each shard, and return the results in the shards' order.
+
+    `local` keeps the work on this machine's threads. Use it for blocks of an array in memory, restarts and
+    resamples: a Dask round costs more than they do, and a task that writes to a shared array needs it.
+    """
+    items = list(shards)
+    return list(track(_results(function, items, local), label, len(items)))
+
+
+def sum_shards(
+    function: Callable[[T], R],
+    shards: Iterable[T],
+    label: str | None = None,
+    *,
+    local: bool = False,
+    add: Callable[[R, R], R] = operator.add,
+) -> R:
+    """Add up a function's results in the shards' order, holding only a few of them at a time."""
+    items = list(shards)
+    return reduce(add, track(_results(function, items, local), label, len(items)))
+
+
+def blocks(rows: int, size: int) -> list[slice]:
+    """Slices of `size` rows. They do not depend on the number of threads, so neither do sums over them."""
+    return [slice(start, min(start + size, rows)) for start in range(0, rows, size)]

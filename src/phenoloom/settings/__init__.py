@@ -1,0 +1,1 @@
+"""Every option, declared once for the command line, study files and Python. Imports no numerics."""

@@ -1,0 +1,1 @@
+"""Synthetic populations with a planted truth."""

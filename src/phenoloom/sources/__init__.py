@@ -1,0 +1,1 @@
+"""Readers, one for each format, that fill the event store."""

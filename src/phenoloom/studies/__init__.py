@@ -1,0 +1,1 @@
+"""The five studies: each one's steps, saved model and report sections."""
