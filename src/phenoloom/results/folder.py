@@ -1,0 +1,99 @@
+"""A result's folder: everything in it but the report and its figures."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+import tomli_w
+
+from phenoloom.results.data import ResultData
+from phenoloom.results.draft import RESULT_FORMAT
+from phenoloom.results.formats import column_types, damaged, read_csv, read_json, write_csv, write_json
+from phenoloom.results.model import read_model, write_model
+from phenoloom.runtime.errors import InputError
+from phenoloom.settings.study_file import read_toml, study_text
+
+_FILES = {"report.html", "summary.json", "study.toml", "names.toml", "tables", "figures", "model", "patients"}
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_SUMMARY = {
+    **dict.fromkeys(("study", "command", "version"), str),
+    **dict.fromkeys(("inputs", "settings", "cohort", "metrics", "left_out", "facts", "tables"), dict),
+    "warnings": list,
+}
+
+
+def is_result(folder: Path) -> bool:
+    """Whether a folder holds a result and nothing else, so that replacing it loses none of the user's work."""
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+        tables = {f"{name}.csv" for name in summary["tables"]}
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+    return all(
+        path.name in _FILES | _LITTER or is_result(path)  # `discover` holds a result for each study.
+        for path in folder.iterdir()
+    ) and all(path.name in tables | _LITTER for path in folder.glob("tables/*"))
+
+
+def write_folder(result: ResultData, folder: Path) -> None:
+    summary = result.summary
+    types = {name: column_types(table) for name, table in result.tables.items()}
+    write_json(folder / "summary.json", {**summary, "tables": types})
+    study = study_text(summary["command"], summary["inputs"], summary["settings"])
+    (folder / "study.toml").write_text(study, encoding="utf-8")
+    (folder / "tables").mkdir()
+    for name, table in result.tables.items():
+        write_csv(table, folder / "tables" / f"{name}.csv")
+    if result.names:
+        (folder / "names.toml").write_text(_names_text(result.names), encoding="utf-8")
+    if result.model is not None:
+        write_model(result.model, folder / "model")
+    for name, table in result.patients.items():
+        (folder / "patients").mkdir(exist_ok=True)
+        table.write_parquet(folder / "patients" / f"{name}.parquet")
+
+
+def read_folder(folder: Path) -> ResultData:
+    path = folder / "summary.json"
+    if not path.is_file():
+        raise InputError(f"{folder} is not a result: it has no summary.json. Name the folder that -o named.")
+    summary = read_json(path, RESULT_FORMAT)
+    for key, kind in _SUMMARY.items():
+        if not isinstance(summary.get(key), kind):
+            raise damaged(path, f"it has no {key!r}")
+    try:
+        types = summary.pop("tables").items()
+        tables = {name: read_csv(folder / "tables" / f"{name}.csv", columns) for name, columns in types}
+    except (KeyError, TypeError, AttributeError):
+        raise damaged(path, "its list of tables cannot be read") from None
+    return ResultData(
+        summary,
+        tables,
+        _read_names(folder / "names.toml"),
+        read_model(folder / "model") if (folder / "model").is_dir() else None,
+        {file.stem: _read_patients(file) for file in sorted(folder.glob("patients/*.parquet"))},
+    )
+
+
+def _read_patients(path: Path) -> pl.DataFrame:
+    try:
+        with path.open("rb") as file:
+            return pl.read_parquet(file)
+    except (OSError, pl.exceptions.PolarsError):
+        raise damaged(path, "it is not a Parquet file") from None
+
+
+def _names_text(names: Mapping[str, Mapping[int, str]]) -> str:
+    tables = {kind: {str(number): name for number, name in each.items()} for kind, each in names.items()}
+    return "# Edit these names, then redraw the report with: phenoloom report FOLDER\n" + tomli_w.dumps(tables)
+
+
+def _read_names(path: Path) -> dict[str, dict[int, str]]:
+    if not path.exists():
+        return {}
+    names = read_toml(path)
+    try:
+        return {kind: {int(number): str(name) for number, name in each.items()} for kind, each in names.items()}
+    except (ValueError, AttributeError):
+        raise InputError(f'{path} should hold lines such as 1 = "Heart failure" under [factor].') from None
