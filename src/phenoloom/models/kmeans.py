@@ -1,0 +1,65 @@
+"""The K-means estimator."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from phenoloom.models.checks import check_count, check_matrix, seed_of
+from phenoloom.models.lloyd import fit_kmeans, nearest, squared_distances
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import InputError
+
+
+class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
+    """K-means, restarted `n_init` times on a small sample, with the best start polished on all rows.
+
+    It stops when a step gains less than `tol` of the inertia. After `fit` it has `cluster_centers_` (the
+    largest cluster first), `labels_`, `inertia_` and `n_iter_`.
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_init: int = 20,
+        max_iter: int = 300,
+        tol: float = 1e-5,
+        random_state: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        k = check_count("n_clusters", self.n_clusters)
+        restarts, max_iter = check_count("n_init", self.n_init), check_count("max_iter", self.max_iter)
+        X = check_matrix(self, X, fitting=True)
+        if len(X) < k:
+            raise InputError(f"n_samples={len(X)} is too few for n_clusters={k}. Ask for fewer clusters.")
+        fit = fit_kmeans(X, k, seed_of(self.random_state), restarts=restarts, max_iter=max_iter, tol=self.tol)
+        self.cluster_centers_, self.labels_ = fit.centres, fit.labels
+        self.inertia_, self.n_iter_ = fit.inertia, fit.iterations
+        if (found := np.count_nonzero(np.bincount(fit.labels))) < k:
+            message = f"Only {found} of {k} clusters have rows: there are too few distinct rows."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        elif not fit.converged:
+            message = f"K-means was still moving after {max_iter} iterations. Raise max_iter."
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's nearest cluster."""
+        return nearest(check_matrix(self, X, fitting=False), self.cluster_centers_)[0]
+
+    def transform(self, X: Any) -> Array:
+        """Each row's distance from each centre."""
+        return np.sqrt(squared_distances(check_matrix(self, X, fitting=False), self.cluster_centers_))
+
+    def score(self, X: Any, y: object = None) -> float:
+        """Minus the inertia of `X`."""
+        return -float(nearest(check_matrix(self, X, fitting=False), self.cluster_centers_)[1].sum())
