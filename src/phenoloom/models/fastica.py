@@ -1,0 +1,164 @@
+"""Symmetric FastICA (Hyvärinen, 1999) on whitened rows, with most of its steps taken on a few of them."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from phenoloom.models.whitening import BLOCK_ROWS, Rows, stored
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.shards import blocks, map_shards, sum_shards
+
+# Turns sources y into g(y) in place, and returns each source's sum of g'(y).
+Contrast: TypeAlias = Callable[[Array], Array]
+
+_ROWS_PER_SOURCE = 50  # in the first sample; on fewer, FastICA fits the sample's noise
+_GROWTH = 4
+_SAMPLE_STEPS = 8
+_SAMPLE_TOLERANCE = 0.03  # a smaller change is lost in the sample's own error
+_MOMENTUM = 0.5
+_MANY_SOURCES = 32
+
+
+def log_cosh(y: Array) -> Array:
+    np.tanh(y, out=y)
+    return np.asarray(len(y) - np.einsum("ij,ij->j", y, y))
+
+
+def kurtosis(y: Array) -> Array:
+    squares = y * y
+    y *= squares
+    return np.asarray(3 * squares.sum(axis=0))
+
+
+def inverse_root(matrix: Array, floor: float) -> Array:
+    """The symmetric matrix's power of -1/2, with no eigenvalue taken as less than `floor` of their mean."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.asarray((vectors / np.sqrt(np.maximum(values, floor * values.mean()))) @ vectors.T)
+
+
+def orthogonal(matrix: Array) -> Array:
+    """The nearest orthogonal matrix. In single precision its error would exceed FastICA's tolerance."""
+    return np.asarray(inverse_root(matrix @ matrix.T, 1e-14) @ matrix)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first rows of a store. They are only roughly white, so each step whitens them exactly."""
+
+    store: Rows
+    rows: int
+
+    def mean(self, total: Callable[[Array], Array]) -> Array:
+        parts = blocks(self.rows, BLOCK_ROWS)
+        summed = sum_shards(lambda rows: total(self.store[rows]), parts, local=True, add=operator.iadd)
+        return np.divide(summed, self.rows, dtype=np.float64)
+
+    @cached_property
+    def whitener(self) -> Array:
+        return inverse_root(self.mean(lambda block: block.T @ block), 0.01)
+
+    def step(self, rotation: Array, contrast: Contrast) -> Array:
+        """One update, w <- E[z g(w z)] - E[g'(w z)] w, with each row's sign kept."""
+        unmixing = (rotation @ self.whitener).T.astype(np.float32)
+
+        def moments(block: Array) -> Array:
+            y = block @ unmixing
+            slopes = contrast(y)
+            return np.column_stack([y.T @ block, slopes])
+
+        means = self.mean(moments)
+        update = means[:, :-1] @ self.whitener - means[:, -1:] * rotation
+        return orthogonal(update * np.where((update * rotation).sum(axis=1) < 0, -1.0, 1.0)[:, None])
+
+
+@dataclass(frozen=True)
+class Solution:
+    rotation: Array  # sources x components, orthogonal
+    change: Array  # 1 - cosine of each source's last step
+    steps: int
+
+
+def iterate(sample: Sample, rotation: Array, contrast: Contrast, steps: int, tol: float) -> Solution:
+    """Step until no source changes by `tol`.
+
+    Plain steps converge quadratically near well-marked sources, but crawl across plateaus and circle among
+    nearly Gaussian ones. So once progress is slow, the stragglers are settled among themselves where they
+    are few; else steps gain momentum, and shorten when they turn back. The change is always that of the
+    plain step, which none of this can fake.
+    """
+    previous, last_move, last_change, length = rotation, np.zeros_like(rotation), np.inf, 1.0
+    taken = 0
+    while True:
+        target, taken = sample.step(rotation, contrast), taken + 1
+        move = target - rotation
+        change = np.square(move).sum(axis=1) / 2
+        if change.max() < tol or taken >= steps:
+            return Solution(target, change, taken)
+        moving = change > max(tol / 4, change.max() / 30)
+        if len(rotation) >= _MANY_SOURCES and 1 < moving.sum() <= 0.6 * len(rotation):
+            target[moving] = _among_themselves(sample, target[moving], contrast, min(steps, 30), tol)
+            rotation = target
+        elif change.mean() > last_change / 3:
+            turned_back = np.vdot(move, last_move) < -0.3 * np.linalg.norm(move) * np.linalg.norm(last_move)
+            length = max(0.05, 0.7 * length) if turned_back else min(1.0, 1.05 * length)
+            target = orthogonal(rotation + length * move + _MOMENTUM * (rotation - previous))
+        previous, rotation, last_move, last_change = rotation, target, move, change.mean()
+
+
+def _among_themselves(sample: Sample, sources: Array, contrast: Contrast, steps: int, tol: float) -> Array:
+    """Turn some sources within the space that they span. A step costs the square of their share."""
+    unmixing = (sources @ sample.whitener).T.astype(np.float32)
+    with stored((sample.rows, len(sources)), lambda rows: sample.store[rows] @ unmixing, None) as store:
+        turned = iterate(Sample(store, sample.rows), np.eye(len(sources)), contrast, steps, tol)
+    return np.asarray(turned.rotation @ sources)
+
+
+def _outermost(store: Rows, count: int) -> Array:
+    """The rows farthest from the centre, farthest first."""
+    parts = blocks(store.shape[0], BLOCK_ROWS)
+
+    def lengths(rows: slice) -> Array:
+        block = store[rows]
+        return np.asarray(np.einsum("ij,ij->i", block, block))
+
+    rank = np.empty(store.shape[0], np.intp)
+    rank[np.argsort(-np.concatenate(map_shards(lengths, parts, local=True)))] = np.arange(store.shape[0])
+    outermost = np.empty((min(count, store.shape[0]), store.shape[1]), np.float32)
+    for rows in parts:
+        chosen = rank[rows] < count
+        outermost[rank[rows][chosen]] = store[rows][chosen]
+    return outermost
+
+
+class Solver:
+    """FastICA on a store whose rows are in random order.
+
+    Heavy-tailed sources show most in the outermost rows. Each of those points roughly along one source, so
+    they make the start, and the first sample. Larger, random samples follow, and last all the rows.
+    """
+
+    def __init__(self, store: Rows) -> None:
+        sources, rows = store.shape[1], max(_ROWS_PER_SOURCE * store.shape[1], BLOCK_ROWS)
+        outermost = _outermost(store, sources + rows)
+        self.everything = Sample(store, store.shape[0])
+        self._spikes = outermost[:sources].copy()
+        self._samples = []
+        if 2 * rows <= store.shape[0]:
+            # A row that is also the start would hold its source in place.
+            self._samples.append(Sample(outermost[sources:], rows))
+        while 2 * (rows := _GROWTH * rows) <= store.shape[0]:
+            self._samples.append(Sample(store, rows))
+
+    def solve(self, random: np.random.Generator, blind: bool, max_iter: int, tol: float) -> Solution:
+        """A `blind` start is wholly random, so that it checks another run."""
+        noise = random.standard_normal(self._spikes.shape)
+        rotation = orthogonal(noise if blind else self._spikes + 0.1 * noise)
+        # Kurtosis is a noisy contrast, but finds its way in from afar much sooner.
+        stages = [(sample, kurtosis) for sample in self._samples[:1]]
+        for sample, contrast in stages + [(sample, log_cosh) for sample in self._samples]:
+            rotation = iterate(sample, rotation, contrast, _SAMPLE_STEPS, _SAMPLE_TOLERANCE).rotation
+        return iterate(self.everything, rotation, log_cosh, max_iter, tol)
