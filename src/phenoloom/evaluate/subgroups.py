@@ -25,7 +25,7 @@ Method: TypeAlias = Literal["kmeans", "ward", "birch"]
 LEAST_JACCARD = 0.75
 NULL_LEVEL = 0.01
 RESAMPLES = 20
-# Rows used: to judge separation; for Ward, Birch, resampling and the null; for what is quadratic and repeated.
+# Rows used to judge separation; for Ward, Birch, resampling and the null; and to resample Ward and Birch.
 _LARGE_SAMPLE, _SAMPLE, _SMALL_SAMPLE = 5_000, 2_500, 800
 
 
@@ -151,7 +151,7 @@ def _merit(candidate: Candidate) -> tuple[bool, bool, float, float]:
 
 def _fitted(X: Array, sample: Array, method: Method, ks: list[int], seed: int) -> list[Array]:
     if method == "kmeans":
-        return map_shards(lambda k: fit_kmeans(X, k, seed).centres, ks, local=True)
+        return map_shards(lambda k: fit_kmeans(X, k, seed, restarts=16).centres, ks, local=True)
     return (ward_centres if method == "ward" else birch_centres)(sample, ks)
 
 

@@ -24,9 +24,9 @@ class KMeans(ClusterMixin, TransformerMixin, BaseEstimator):
         self,
         n_clusters: int = 8,
         *,
-        n_init: int = 20,
+        n_init: int = 32,
         max_iter: int = 300,
-        tol: float = 1e-5,
+        tol: float = 3e-6,
         random_state: int | None = None,
     ) -> None:
         self.n_clusters = n_clusters

@@ -13,7 +13,7 @@ from phenoloom.runtime.shards import map_shards
 _FIRST_SAMPLE = 2_000
 _ROWS_PER_CLUSTER = 200
 # Each later round has this many times the rows, and this many times fewer of the starts.
-_GROWTH = 5
+_GROWTH = 4
 # A sample's own noise is far above this gain, so iterating further on it would be wasted.
 _SAMPLE_TOLERANCE = 1e-4
 
@@ -27,7 +27,7 @@ class Clustering(NamedTuple):
 
 
 def fit_kmeans(
-    X: Array, k: int, seed: int, *, restarts: int = 20, max_iter: int = 300, tol: float = 1e-5
+    X: Array, k: int, seed: int, *, restarts: int = 32, max_iter: int = 300, tol: float = 3e-6
 ) -> Clustering:
     """Cluster the rows of `X`. It stops when a step gains less than `tol` of the inertia.
 
