@@ -1,0 +1,45 @@
+"""Events on their way into the store: written in the order they come, and read back by runs of patients."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+
+class Spill:
+    """Each batch is one Arrow file, sorted by `key`, so that a run of keys is one slice of every file."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self.files: dict[str, list[Path]] = defaultdict(list)
+        self.rows: Counter[str] = Counter()
+
+    def add(self, table: str, events: pl.DataFrame) -> None:
+        """Keep a batch, which is in the order of its `key`."""
+        if events.is_empty():
+            return
+        path = self.folder / f"{table}-{len(self.files[table])}.arrow"
+        # Without string views, a slice of rows is a slice of bytes.
+        events.rechunk().write_ipc(
+            path, compat_level=pl.CompatLevel.oldest(), record_batch_size=events.height
+        )
+        self.files[table].append(path)
+        self.rows[table] += events.height
+
+    def read(self, table: str, first: int, last: int) -> pl.DataFrame:
+        """The events whose key lies from `first` to `last`."""
+        return pl.concat(
+            [_slice(path, first, last) for path in self.files[table]], how="diagonal", rechunk=True
+        )
+
+
+def _slice(path: Path, first: int, last: int) -> pl.DataFrame:
+    with pa.memory_map(str(path)) as mapped:
+        batch = pa.ipc.open_file(mapped).get_batch(0)
+        keys = batch["key"].to_numpy()
+        start, stop = np.searchsorted(keys, np.uint64(first)), np.searchsorted(keys, np.uint64(last), "right")
+        # A copy, so that the file's pages leave memory.
+        return pl.DataFrame(pa.concat_batches([batch.slice(start, stop - start)]))

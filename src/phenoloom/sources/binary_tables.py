@@ -1,0 +1,126 @@
+"""Parquet, Excel, SAS, Stata and SPSS tables."""
+
+import io
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.sources.extract import DataFile, squashed
+from phenoloom.sources.feed import ROW
+from phenoloom.sources.header import HEAD_ROWS, find_header
+
+Choose = Callable[[list[str]], dict[str, int]]
+BATCH_ROWS = 250_000
+_READSTAT = {
+    ".sas7bdat": "read_sas7bdat",
+    ".xpt": "read_xport",
+    ".dta": "read_dta",
+    ".sav": "read_sav",
+    ".zsav": "read_sav",
+    ".por": "read_por",
+}
+
+
+def _damaged(file: DataFile, kind: str, error: Exception) -> InputError:
+    cause = str(error).partition("\n")[0][:200]
+    return InputError(f"{file} cannot be read as {kind} ({cause}). Copy or export it again.")
+
+
+def _seekable(file: DataFile) -> Any:
+    return io.BytesIO(b"".join(file.blocks())) if file.gzipped else str(file.path)
+
+
+def picked(rows: pl.DataFrame, chosen: dict[str, int], first_row: int) -> pl.DataFrame:
+    """The chosen columns of a frame under their new names, with the rows' numbers."""
+    numbers = pl.int_range(first_row, first_row + rows.height, eager=True).alias(ROW)
+    return pl.DataFrame([*(rows.to_series(at).alias(name) for name, at in chosen.items()), numbers])
+
+
+def parquet_batches(file: DataFile, choose: Choose) -> Iterator[pl.DataFrame]:
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(_seekable(file), pre_buffer=False) as parquet:
+            header = parquet.schema_arrow.names
+            # pandas saves its index as a column.
+            chosen = choose(["" if name.startswith("__index_level_") else name.strip() for name in header])
+            columns = [header[at] for at in chosen.values()]
+            places = {name: at for at, name in enumerate(chosen)}
+            yield picked(pl.DataFrame(parquet.schema_arrow.empty_table().select(columns)), places, 1)
+            first_row = 1
+            for batch in parquet.iter_batches(BATCH_ROWS, columns=columns):
+                yield picked(pl.DataFrame(batch), places, first_row)
+                first_row += batch.num_rows
+    except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:
+        raise _damaged(file, "Parquet", error) from None
+
+
+def sheet_batches(file: DataFile, expected: Collection[str], choose: Choose) -> Iterator[pl.DataFrame]:
+    """The named sheet, else the one named like the file, else the first that has the expected columns."""
+    import fastexcel
+
+    workbook = file.workbook()
+    names = [name for name in workbook.sheet_names if squashed(name) == squashed(file.sheet or file.stem)]
+    if file.sheet and not names:
+        raise InputError(
+            f"{file.name} has no sheet {file.sheet!r}; it has: {', '.join(workbook.sheet_names)}."
+        )
+    sheets = []
+    for name in names or workbook.sheet_names:
+        try:
+            cells = workbook.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        except fastexcel.FastExcelError as error:
+            raise _damaged(file, "a workbook", error) from None
+        rows = [[(cell or "").strip() for cell in row] for row in cells.head(HEAD_ROWS).rows()]
+        if any(map(any, rows)):
+            at, named = find_header(rows, expected)
+            sheets.append((named, name, rows[at], cells[at + 1 :], at + 2))
+    if not sheets:
+        raise InputError(f"{file} is empty: it has not even a header. Export it again, or remove it.")
+    _, first, header, cells, first_row = max(sheets, key=lambda sheet: sheet[0])
+    # A table too long for one sheet goes on in the next, but so might a filtered copy of it.
+    if twin := next((name for _, name, other, *_ in sheets if other == header and name != first), None):
+        raise InputError(
+            f"{file} has the same columns in the sheets {first!r} and {twin!r}. Keep one, or name each "
+            "`sheet` to read in a dataset.toml."
+        )
+    yield picked(cells, choose(header), first_row)
+
+
+def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) -> Iterator[pl.DataFrame]:
+    import pyreadstat
+
+    reader = getattr(pyreadstat, _READSTAT[file.suffix])
+    source, size, offset = _seekable(file), 4 * BATCH_ROWS, 0
+    options: dict[str, Any] = {"output_format": "polars"} | ({"encoding": encoding} if encoding else {})
+    while offset % size == 0:
+        if isinstance(source, io.BytesIO):
+            source.seek(0)
+        try:
+            rows, about = reader(source, row_offset=offset, row_limit=size, **options)
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+            raise _damaged(file, "SAS, Stata or SPSS", error) from None
+        except UnicodeError:
+            raise InputError(
+                f"{file} holds text that is not UTF-8. Name its encoding with --encoding."
+            ) from None
+        yield picked(_with_labelled_sex(rows, about.variable_value_labels), choose(rows.columns), offset + 1)
+        if rows.is_empty():
+            return
+        offset += rows.height
+
+
+def _with_labelled_sex(rows: pl.DataFrame, labels: dict[str, dict[Any, str]]) -> pl.DataFrame:
+    """These packages store sex and race as numbers, and keep their meaning in value labels."""
+    return rows.with_columns(
+        pl.col(name)
+        .cast(pl.Float64)
+        .replace_strict(
+            {float(number): label for number, label in meanings.items()}, default=None, return_dtype=pl.String
+        )
+        for name, meanings in labels.items()
+        if squashed(name) in ("sex", "gender", "race") and rows[name].dtype.is_numeric()
+    )

@@ -1,0 +1,134 @@
+"""Each table's distinct codes. Their system, spelling and unit are settled once all of them have been seen."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from phenoloom.records.schema import LABELS
+from phenoloom.records.writer import Tally
+from phenoloom.runtime.errors import InputError
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.sources import limits
+from phenoloom.sources.cells import as_text
+from phenoloom.vocab.codes import CODED_TABLES, bare, system_name
+from phenoloom.vocab.settling import settle
+from phenoloom.vocab.units import harmonise
+
+# The columns that together say what was recorded.
+_PARTS = dict.fromkeys(CODED_TABLES, ["system", "code"]) | {
+    "labs": ["code", "unit"],
+    "medications": ["code"],
+    "terms": ["code"],
+}
+_NO_SYSTEM = pl.lit(None, pl.String)
+
+
+class Codebook:
+    def __init__(self, settings: ReadSettings) -> None:
+        self.settings = settings
+        self.noticed: Tally = Counter()
+        self._seen: dict[str, pl.DataFrame] = {}  # parts, label, rows
+        self._settled: dict[str, pl.DataFrame] = {}  # parts, and what becomes of them
+
+    def count(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        """Take note of a batch's codes and labels, and return it without the labels."""
+        if table not in _PARTS or events.is_empty():
+            return events.drop("label", strict=False)
+        labelled = [*_PARTS[table], "label"]
+        seen = events.group_by(name for name in labelled if name in events.columns).agg(
+            rows=pl.len().cast(pl.Int64)
+        )
+        earlier = self._seen.get(table, pl.DataFrame(schema=dict.fromkeys(labelled, pl.String)))
+        seen = pl.concat([earlier, seen], how="diagonal").group_by(labelled).agg(pl.sum("rows"))
+        if seen.height > limits.DISTINCT_CODES:
+            raise InputError(
+                f"The table {table} has more than the limit of {limits.DISTINCT_CODES:,} distinct codes. "
+                "Check that the column holds codes, and not ids or free text."
+            )
+        self._seen[table] = seen
+        return events.drop("label", strict=False)
+
+    def settle(self, places: Mapping[str, str], names: Iterable[pl.DataFrame]) -> pl.DataFrame:
+        """Decide every code, and return their labels. `names` are rows of the code_names table."""
+        listed = [rows.select(_text(rows, name) for name in LABELS) for rows in names]
+        dictionary = pl.concat([LABELS.to_frame(), *listed]).drop_nulls(["code", "label"])
+        labels = [LABELS.to_frame()]
+        for table, seen in self._seen.items():
+            parts = _PARTS[table]
+            codes = seen.group_by(parts).agg(pl.sum("rows"))
+            own = seen.drop_nulls("label").sort("rows", "label", descending=[True, False])
+            named = own.select(*parts, "label").vstack(
+                _listed(table, codes, dictionary).select(*parts, "label")
+            )
+            if table in CODED_TABLES:
+                codes = self._settled[table] = self._systems(table, codes, places[table])
+            elif table == "labs":
+                codes = self._settled[table] = self._units(codes, named)
+            named = named.join(codes, on=parts, nulls_equal=True, maintain_order="left")
+            labels.append(
+                named.select(
+                    table=pl.lit(table),
+                    system="settled_system" if table in CODED_TABLES else _NO_SYSTEM,
+                    code="settled_code" if table in self._settled else "code",
+                    label=_with_unit() if table == "labs" else "label",
+                )
+            )
+        known = ["table", "system", "code"]
+        return pl.concat(labels).unique(known, keep="first").sort(known)
+
+    def _systems(self, table: str, codes: pl.DataFrame, place: str) -> pl.DataFrame:
+        default = self.settings.code_system if table == "diagnoses" else None
+        codes = codes.with_columns(declared=pl.col("system").fill_null(pl.lit(default, pl.String)))
+        settled = settle(codes.select(system="declared", code="code").unique(), table, place)
+        codes = codes.join(settled.rename({"system": "declared"}), on=["declared", "code"], nulls_equal=True)
+        self.noticed[table, "leading zeros restored"] = int(codes.filter("zeros_restored")["rows"].sum())
+        return codes
+
+    def _units(self, codes: pl.DataFrame, named: pl.DataFrame) -> pl.DataFrame:
+        names = dict(named.select("code", "label").reverse().iter_rows())
+        codes = codes.join(harmonise(codes, names), on=["code", "unit"], nulls_equal=True)
+        for reason, which in {
+            "converted to the test's commonest unit": (pl.col("factor") != 1) | (pl.col("offset") != 0),
+            "in a unit that cannot be converted: kept as a test of its own": pl.col("settled_code")
+            != pl.col("code"),
+        }.items():
+            self.noticed["labs", reason] = int(codes.filter(which)["rows"].sum())
+        return codes
+
+    def apply(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        """Events with their settled codes, and lab values in their test's unit."""
+        if table not in self._settled:
+            return events
+        parts, codes = _PARTS[table], self._settled[table]
+        settled = {name: pl.col(f"settled_{name}") for name in parts}
+        if table == "labs":
+            measured = [name for name in ("value", "low", "high") if name in events.columns]
+            settled |= {name: pl.col(name) * pl.col("factor") + pl.col("offset") for name in measured}
+        codes = codes.select(*parts, "^(settled_.*|factor|offset)$")
+        joined = events.lazy().join(codes.lazy(), on=parts, how="left", nulls_equal=True)
+        return joined.with_columns(**settled).select(events.columns).collect()
+
+
+def _text(rows: pl.DataFrame, name: str) -> pl.Series | pl.Expr:
+    return as_text(rows[name]) if name in rows.columns else pl.lit(None, pl.String).alias(name)
+
+
+def _with_unit() -> pl.Expr:
+    """A test that was split by unit says so in its label, as it does in its code."""
+    return pl.col("label") + pl.col("settled_code").str.strip_prefix(pl.col("code"))
+
+
+def _listed(table: str, codes: pl.DataFrame, dictionary: pl.DataFrame) -> pl.DataFrame:
+    """The codes that the dictionary names, with their labels."""
+    entries = dictionary.filter(pl.col("table") == table).sort("label")
+    if table not in CODED_TABLES:
+        return codes.join(entries, on="code", maintain_order="right")
+
+    def comparable(rows: pl.DataFrame) -> pl.DataFrame:
+        systems = {name: system_name(name, table) for name in rows["system"].drop_nulls().unique()}
+        named = pl.col("system").replace_strict(systems, default=None, return_dtype=pl.String)
+        return rows.with_columns(bare=bare(pl.col("code")), named=named)
+
+    pairs = comparable(codes).join(comparable(entries), on="bare", maintain_order="right")
+    return pairs.filter((pl.col("named") == pl.col("named_right")).fill_null(True))

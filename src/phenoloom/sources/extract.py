@@ -1,0 +1,292 @@
+"""The files that a user was given: a folder, archive or single file, and the tables that they hold."""
+
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+import pyarrow as pa
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.sources import limits
+
+if TYPE_CHECKING:
+    from fastexcel import ExcelReader
+
+TEXT = (".csv", ".tsv", ".tab", ".txt", ".psv")
+PARQUET = (".parquet", ".pq")
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav", ".por")
+TABLE_SUFFIXES = (*TEXT, *PARQUET, *WORKBOOKS, *STATISTICAL)
+_TARS = (".tar", ".tar.gz", ".tgz")
+_PART = re.compile(r"([._ -]*+(part|chunk|shard|batch|of)?[._ -]*+\d++)+")
+
+
+def squashed(name: str) -> str:
+    """A name without case, spaces or punctuation: "Patient ID" and patient_id are one column."""
+    return re.sub(r"[\W_]+", "", name).casefold()
+
+
+@contextmanager
+def unpacking(name: str) -> Iterator[None]:
+    """Report a compressed file that ends early or is damaged."""
+    try:
+        yield
+    except (EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError, OSError, RuntimeError) as error:
+        if getattr(error, "errno", None):  # the disk's fault, not the file's
+            raise
+        raise InputError(
+            f"{name} cannot be unpacked: it is truncated, damaged or encrypted ({error}). "
+            "Copy or export it again."
+        ) from None
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(limits.FREE_BYTES, limits.EXPANSION * packed):
+        raise InputError(
+            f"{name} unpacks to more than {limits.EXPANSION} times its size, which is past the limit. "
+            "If it is sound, unpack it yourself and name the result."
+        )
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file, a member of an archive, or a sheet of a workbook."""
+
+    name: str  # within the extract, with forward slashes; an archive counts as a folder
+    locate: Callable[[], Path]
+    sheet: str | None = None
+
+    @classmethod
+    def at(cls, path: Path, name: str | None = None) -> "DataFile":
+        return cls(name or str(path), lambda: path)
+
+    def __str__(self) -> str:
+        return self.name if self.sheet is None else f"{self.name}, sheet {self.sheet}"
+
+    @cached_property
+    def path(self) -> Path:
+        """Where it lies on disk. A zip's member is unpacked when this is first asked."""
+        return self.locate()
+
+    @property
+    def gzipped(self) -> bool:
+        return self.name.lower().endswith(".gz")
+
+    @cached_property
+    def suffix(self) -> str:
+        """In lower case, and without any .gz."""
+        return PurePosixPath(self.name.lower().removesuffix(".gz")).suffix
+
+    @cached_property
+    def stem(self) -> str:
+        """The name without folders or suffixes, in lower case."""
+        return PurePosixPath(self.name.lower().removesuffix(".gz")).stem
+
+    def open(self) -> BinaryIO:
+        """Its bytes, gunzipped. Read them under `unpacking`."""
+        return cast(BinaryIO, pa.input_stream(str(self.path), compression="gzip" if self.gzipped else None))
+
+    def blocks(self, size: int = 1 << 20) -> Iterator[bytes]:
+        """Its bytes, gunzipped, within the limit on expansion."""
+        packed, unpacked = self.path.stat().st_size, 0
+        with unpacking(self.name), self.open() as stream:
+            while block := stream.read(size):
+                unpacked += len(block)
+                check_expansion(self.name, packed, unpacked)
+                yield block
+
+    def workbook(self) -> "ExcelReader":
+        import fastexcel
+
+        if zipfile.is_zipfile(self.path):
+            with unpacking(self.name), zipfile.ZipFile(self.path) as archive:
+                unpacked = sum(member.file_size for member in archive.infolist())
+            check_expansion(self.name, self.path.stat().st_size, unpacked)
+        try:
+            return fastexcel.read_excel(b"".join(self.blocks()))
+        except fastexcel.FastExcelError:
+            raise InputError(
+                f"{self.name} is not a workbook, or is damaged or protected by a password. Save it again."
+            ) from None
+
+
+def _is_clutter(name: str) -> bool:
+    """Hidden files, and those that macOS and an open workbook leave."""
+    return name.startswith((".", "~$")) or name == "__MACOSX"
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for entry in sorted(folder.iterdir()):
+        if _is_clutter(entry.name):
+            continue
+        if entry.is_file():
+            yield entry
+        # A result that was saved beside the data is no part of it, and a link may lead back up.
+        elif entry.is_dir() and not (entry / "summary.json").exists() and not _leads_up(entry):
+            yield from _walk(entry)
+
+
+def _leads_up(folder: Path) -> bool:
+    return folder.is_symlink() and any(
+        above.resolve() == folder.resolve() for above in folder.absolute().parents
+    )
+
+
+class Extract:
+    """All files under a path. Archives are unpacked into `scratch`, never beside the input."""
+
+    def __init__(self, root: Path, scratch: Path) -> None:
+        self.root = root
+        self._targets = (scratch / f"member-{number}" for number in count())
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        base = self.root if self.root.is_dir() else self.root.parent
+        files: list[DataFile] = []
+        for path in _walk(self.root) if self.root.is_dir() else [self.root]:
+            name = path.relative_to(base).as_posix()
+            with unpacking(name):
+                if name.lower().endswith(".zip"):
+                    files += self._zipped(path, name)
+                elif name.lower().endswith(_TARS):
+                    files += self._tarred(path, name)
+                else:
+                    files.append(DataFile.at(path, name))
+        return files
+
+    @cached_property
+    def tables(self) -> list[DataFile]:
+        """The files in a table format. A workbook with several sheets also gives each sheet."""
+        tables = [file for file in self.files if file.suffix in TABLE_SUFFIXES]
+        for workbook in [file for file in tables if file.suffix in WORKBOOKS]:
+            sheets = workbook.workbook().sheet_names
+            if len(sheets) > 1:
+                # The sheet that is named like its file is what the file itself gives.
+                others = [sheet for sheet in sheets if squashed(sheet) != squashed(workbook.stem)]
+                tables += [replace(workbook, sheet=sheet) for sheet in others]
+        return tables
+
+    def _zipped(self, path: Path, name: str) -> list[DataFile]:
+        with zipfile.ZipFile(path) as archive:
+            members = [member for member in archive.infolist() if not member.is_dir()]
+        _check_archive(name, path, len(members), sum(member.file_size for member in members))
+        return [
+            DataFile(f"{name}/{inner}", partial(self._unzip, path, name, member))
+            for member in members
+            if (inner := _member_name(member.filename))
+        ]
+
+    def _unzip(self, path: Path, name: str, member: zipfile.ZipInfo) -> Path:
+        with unpacking(name), zipfile.ZipFile(path) as archive, archive.open(member.filename) as stream:
+            return self._keep(cast(BinaryIO, stream), member.filename)
+
+    def _tarred(self, path: Path, name: str) -> Iterator[DataFile]:
+        size = 0
+        with tarfile.open(path) as archive:
+            for number, member in enumerate(archive, 1):
+                size += member.size
+                _check_archive(name, path, number, size)
+                if member.isfile() and (inner := _member_name(member.name)):
+                    kept = self._keep(cast(BinaryIO, archive.extractfile(member)), inner)
+                    yield DataFile.at(kept, f"{name}/{inner}")
+
+    def _keep(self, stream: BinaryIO, name: str) -> Path:
+        # Of a member's own name only the suffix is used, so that none can lead out of the scratch folder.
+        target = next(self._targets).with_suffix("." + (squashed(name.rpartition(".")[2])[:10] or "bin"))
+        with target.open("wb") as kept:
+            shutil.copyfileobj(stream, kept)
+        return target
+
+    def matching(self, pattern: str) -> list[DataFile]:
+        """The files that a name, folder or pattern such as `labs/*.csv` gives, in any case and any archive."""
+        path = Path(pattern.replace("\\", "/"))
+        if path.is_absolute() or ".." in path.parts:
+            return self._elsewhere(self.root / path)
+        parts = [part.lower() for part in path.parts]
+        homes: dict[tuple[str, ...], list[DataFile]] = {}
+        for file in self.files if parts else ():
+            steps = file.name.lower().split("/")
+            for at in range(len(steps) - len(parts) + 1):
+                fits = all(s == p or fnmatchcase(s, p) for s, p in zip(steps[at:], parts, strict=False))
+                if fits and (at + len(parts) == len(steps) or file.suffix in TABLE_SUFFIXES):
+                    homes.setdefault(tuple(steps[:at]), []).append(file)
+                    break
+        return _nearest(homes, repr(pattern))
+
+    def _elsewhere(self, pattern: Path) -> list[DataFile]:
+        base = next(path for path in (pattern, *pattern.parents) if os.path.exists(path))  # noqa: PTH110
+        scratch = next(self._targets)
+        scratch.mkdir()
+        other = Extract(base, scratch)
+        found = other.files if base == pattern else other.matching(str(pattern.relative_to(base)))
+        folder = base if base.is_dir() else base.parent
+        return [replace(file, name=f"{folder.as_posix()}/{file.name}") for file in found]
+
+    def table(self, name: str, *, any_parts: bool = False) -> list[DataFile]:
+        """A table's files: `name.csv`, numbered parts such as `name_2.csv`, or all in a folder `name`.
+
+        With `any_parts`, and no such file, `name_icd9.csv` is a part too.
+        """
+        homes: dict[tuple[str, ...], list[DataFile]] = {}
+        for file in self.tables:
+            if (home := _home(file, name)) is not None:
+                homes.setdefault(home, []).append(file)
+        for file in self.tables if any_parts and not homes else ():
+            if file.sheet is None and re.match(rf"{name}[._ -]", file.stem):
+                homes.setdefault(tuple(file.name.split("/")[:-1]), []).append(file)
+        files = _nearest(homes, f"the table {name}")
+        seen: dict[tuple[str, str], DataFile] = {}
+        for file in files:  # labs.csv and labs.csv.gz are one table twice
+            first = seen.setdefault((file.name.rpartition("/")[0], (file.sheet or file.stem).lower()), file)
+            if first is not file:
+                raise _two_of(first, file, f"the table {name}")
+        return files
+
+
+def _nearest(homes: dict[tuple[str, ...], list[DataFile]], what: str) -> list[DataFile]:
+    """The files in the folder nearest the top. Two such folders may be two sites, whose ids could clash."""
+    top = min(map(len, homes), default=0)
+    nearest = [files for home, files in homes.items() if len(home) == top]
+    if len(nearest) > 1:
+        raise _two_of(nearest[0][0], nearest[1][0], what)
+    return nearest[0] if nearest else []
+
+
+def _two_of(first: DataFile, second: DataFile, what: str) -> InputError:
+    return InputError(
+        f"Both {first} and {second} could be {what}. Keep one, or give the paths to read in a dataset.toml."
+    )
+
+
+def _member_name(name: str) -> str | None:
+    parts = PurePosixPath(name.replace("\\", "/")).parts
+    return None if any(map(_is_clutter, parts)) else "/".join(part for part in parts if part != "/")
+
+
+def _check_archive(name: str, path: Path, members: int, size: int) -> None:
+    check_expansion(name, path.stat().st_size, size)
+    if members > limits.ARCHIVE_MEMBERS:
+        raise InputError(f"{name} holds more than the limit of {limits.ARCHIVE_MEMBERS:,} files. Unpack it.")
+
+
+def _home(file: DataFile, table: str) -> tuple[str, ...] | None:
+    """The folder that holds the table, if this file is part of it."""
+    *folders, _ = file.name.split("/")
+    if file.sheet is not None:
+        return tuple(folders) if squashed(file.sheet) == squashed(table) else None
+    for at, folder in enumerate(folders):
+        if folder.lower().partition(".")[0] == table:
+            return tuple(folders[:at])
+    numbered = file.stem.startswith(table) and _PART.fullmatch(file.stem[len(table) :])
+    return tuple(folders) if numbered or squashed(file.stem) == squashed(table) else None

@@ -1,0 +1,202 @@
+"""The one path from any format's feeds into a store. Every row is loaded, or counted with its reason."""
+
+import shutil
+import tempfile
+import weakref
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import polars as pl
+
+from phenoloom.records.folder import open_store, save_metadata
+from phenoloom.records.schema import TABLES, Provenance, RowCount
+from phenoloom.records.spill import Spill
+from phenoloom.records.store import Records
+from phenoloom.records.writer import Tally, write_shards
+from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.progress import step, track
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.sources.batch import Batch
+from phenoloom.sources.codebook import Codebook
+from phenoloom.sources.events import event_columns
+from phenoloom.sources.feed import CODE_NAMES, OMIT, Dataset, Feed
+from phenoloom.sources.patients import keyed, one_row_each, patient_columns
+from phenoloom.sources.spelling import Spelling
+from phenoloom.sources.user_columns import UserColumns
+
+ORPHAN = "patient is not in the patients table"
+_TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
+_ROUNDED = r"^\d[.,]\d+E\+\d+$"  # 1.23457E+11 would make many patients one
+
+
+class _PrivateFolder:
+    """Readable by this user alone, and removed once nothing refers to it, or on exit."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="phenoloom-"))
+        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+def load(dataset: Dataset, settings: ReadSettings, source: str | None = None) -> Records:
+    """Stream a dataset into a temporary store. `source` is its path, or its URL without a password."""
+    folder = _PrivateFolder()
+    try:
+        _Loader(dataset, settings, folder.path).run()
+        return open_store(folder.path, source, owner=folder)
+    except BaseException:
+        folder.remove()
+        raise
+
+
+class _Loader:
+    def __init__(self, dataset: Dataset, settings: ReadSettings, folder: Path) -> None:
+        self.dataset, self.settings, self.folder = dataset, settings, folder
+        self.spill = Spill(folder / "spill")
+        self.codes = Codebook(settings)
+        self.user_columns: dict[str, UserColumns] = defaultdict(lambda: UserColumns(settings))
+        self.roster = keyed(pl.Series([], dtype=pl.String))
+        self.listed = any(feed.table == "patients" for feed in dataset.feeds)
+        self.dated = False
+        self.left_out: Tally = Counter()
+        self.noticed: Tally = Counter()
+
+    def run(self) -> None:
+        patients = self._patients(list(self._cleaned("patients"))) if self.listed else None
+        if patients is not None:
+            self.roster = patients.select("patient_id", "key")
+        for table in TABLES:
+            for events in self._cleaned(table):
+                self.dated |= events["time"].count() > 0
+                self.spill.add(table, self.codes.count(table, events).sort("key"))
+        if patients is None:
+            patients = self._patients([self.roster.select("patient_id")])
+        if patients["key"].n_unique() < patients.height:
+            raise InputError("Two patient ids have the same 64-bit key. Put a letter before every id.")
+
+        names = (rows for feed in self._feeds(CODE_NAMES) for rows in feed.batches)
+        labels = self.codes.settle({feed.table: feed.name for feed in self.dataset.feeds}, names)
+        timed = (
+            self.dated
+            or patients.select(
+                pl.any_horizontal(pl.col("stated_start", "stated_end").is_not_null().any())
+            ).item()
+        )
+        kind = self.dataset.time_kind if timed else "none"
+        written = write_shards(self.folder, patients, self.spill, self._finish, kind)
+        shutil.rmtree(self.spill.folder)
+        provenance = Provenance(
+            format=self.dataset.format,
+            time_kind=kind,
+            events={table: self.spill.rows[table] for table in TABLES},
+            fingerprint=written.fingerprint,
+            rejected=_counts(self.left_out),
+            noticed=(*self.dataset.noticed, *_counts(self.noticed + self.codes.noticed + written.noticed)),
+        )
+        save_metadata(self.folder, written.shards, written.patients, labels, provenance)
+
+    def _feeds(self, table: str) -> list[Feed]:
+        return [feed for feed in self.dataset.feeds if feed.table == table]
+
+    def _patients(self, parts: list[pl.DataFrame]) -> pl.DataFrame:
+        if not any(part.height for part in parts):
+            names = ", ".join(feed.name for feed in (self._feeds("patients") or self.dataset.feeds)[:3])
+            raise InputError(f"There are no patients in {names or 'the data'}. Check the export.")
+        rows = self.user_columns["patients"].finish(pl.concat(parts, how="diagonal"))
+        patients, noticed = one_row_each(rows, self.dataset.time_kind)
+        if len(self._feeds("patients")) > 1:  # a patient is then meant to have several rows
+            noticed = Counter({reason: rows for reason, rows in noticed.items() if "differs" in reason})
+        self.noticed.update({("patients", reason): rows for reason, rows in noticed.items()})
+        return patients
+
+    def _finish(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        return (
+            self.user_columns[table].finish(events) if table == "visits" else self.codes.apply(table, events)
+        )
+
+    def _cleaned(self, table: str) -> Iterator[pl.DataFrame]:
+        """The rows that can be loaded. Too many that cannot stop the run."""
+        rows = 0
+        rejected: Counter[str] = Counter()
+        examples: dict[str, str] = {}
+        for feed in self._feeds(table):
+            for batch, columns in self._batches(feed):
+                rows += batch.rows.height
+                rejected += batch.rejected
+                examples = batch.examples | examples
+                self.left_out.update({(table, why): n for why, n in (batch.rejected + batch.omitted).items()})
+                self.noticed.update({(table, why): n for why, n in batch.noticed().items()})
+                yield columns if batch.kept.all() else columns.filter(batch.kept)
+        if rejected.total() > self.settings.max_rejected * rows:
+            raise _too_many(table, rows, rejected, examples, self.settings.max_rejected)
+
+    def _batches(self, feed: Feed) -> Iterator[tuple[Batch, pl.DataFrame]]:
+        """A batch with a date or number that has two readings waits, on disk, for the feed's other rows."""
+        step(f"Reading {feed.table} from {feed.name}")
+        spelling = Spelling(self.settings)
+        waiting: list[Path] = []
+        for rows in track(feed.batches, feed.name):
+            spelling.doubt = None
+            batch, columns = self._clean(Batch(feed, rows, spelling))
+            if spelling.doubt is None:
+                yield batch, columns
+            else:
+                waiting.append(self.spill.folder / f"waiting-{len(waiting)}.parquet")
+                rows.write_parquet(waiting[-1], compression="lz4")
+        for path in waiting:
+            spelling.doubt = None
+            batch, columns = self._clean(Batch(feed, pl.read_parquet(path, glob=False), spelling))
+            if spelling.doubt is not None:
+                raise InputError(spelling.doubt)
+            yield batch, columns
+
+    def _clean(self, batch: Batch) -> tuple[Batch, pl.DataFrame]:
+        table = batch.feed.table
+        ids = batch.value("patient_id")
+        batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
+        headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
+        batch.omit(ids.is_in(headings), "a totals row or repeated header")
+        if ids.str.contains("E+", literal=True).any():
+            batch.reject(ids.str.contains(_ROUNDED), "patient_id was rounded by a spreadsheet", "patient_id")
+        if table == "patients":
+            columns = {"patient_id": ids, **patient_columns(batch)}
+        else:
+            columns = {**event_columns(batch), "key": self._keys(batch, ids)}
+        if table in ("patients", "visits"):
+            columns |= self.user_columns[table].read(batch)
+        elif batch.has("label"):
+            columns["label"] = batch.value("label")
+        return batch, pl.DataFrame(columns)
+
+    def _keys(self, batch: Batch, ids: pl.Series) -> pl.Series:
+        keys = self._look_up(ids)
+        if keys.count() == ids.count():
+            return keys
+        if not self.listed:
+            # Someone whose rows are all voided or blank is a patient still.
+            new = ids.filter(keys.is_null() & (batch.kept | batch.cells(OMIT).is_not_null())).drop_nulls()
+            self.roster = pl.concat([self.roster, keyed(new.unique())])
+            return self._look_up(ids)
+        keys = keys.fill_null(self._look_up(ids.str.strip_suffix(".0")))  # pandas writes 12 as 12.0
+        batch.reject(keys.is_null(), ORPHAN, "patient_id")
+        return keys
+
+    def _look_up(self, ids: pl.Series) -> pl.Series:
+        return ids.to_frame().join(self.roster, on="patient_id", how="left", maintain_order="left")["key"]
+
+
+def _counts(tally: Tally) -> tuple[RowCount, ...]:
+    return tuple(RowCount(table, reason, rows) for (table, reason), rows in sorted(tally.items()) if rows)
+
+
+def _too_many(
+    table: str, rows: int, rejected: Counter[str], examples: dict[str, str], allowed: float
+) -> InputError:
+    causes = "; ".join(
+        f"{reason}: {count:,}, first at {examples[reason]}" for reason, count in rejected.most_common(3)
+    )
+    needed = -(-100 * rejected.total() // rows) / 100
+    return InputError(
+        f"{rejected.total():,} of the {rows:,} rows of {table} were rejected, more than the {allowed:.0%} allowed. "
+        f"Causes: {causes}. Mend them, or go on without them with --max-rejected {needed:g}."
+    )

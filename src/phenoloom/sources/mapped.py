@@ -1,0 +1,135 @@
+"""The mapped layout: anyone's tables, read as a dataset.toml says."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import polars as pl
+
+from phenoloom.records.schema import EXTRA
+from phenoloom.runtime.errors import InputError, suggestion
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.sources.binary_tables import BATCH_ROWS
+from phenoloom.sources.cells import as_text, as_value
+from phenoloom.sources.extract import DataFile, Extract
+from phenoloom.sources.feed import COLUMNS, FILE, OMIT, REJECT, SUBJECT, Dataset, Feed
+from phenoloom.sources.mapping_file import Field, MappingFile, Section
+from phenoloom.sources.statuses import statuses
+from phenoloom.sources.tables import BOOKKEEPING, files_name, read_table
+
+_HEADER, _CELL, _PLACE = "#header", "#cell", "#place"
+
+
+def dataset(extract: Extract, mapping: MappingFile, settings: ReadSettings) -> Dataset:
+    feeds = [_feed(section, _files(extract, section, mapping.name), settings) for section in mapping.sections]
+    return Dataset("mapped", feeds, mapping.time_kind or "calendar")
+
+
+def _files(extract: Extract, section: Section, mapping: str) -> list[DataFile]:
+    files: dict[str, DataFile] = {}
+    for pattern in section.rows.file:
+        found = extract.matching(pattern)
+        if not found:
+            near = suggestion(pattern, [file.name for file in extract.files[:1000]])
+            raise InputError(
+                f"{mapping}, [{section.table}]: no file in {extract.root} matches {pattern!r}.{near}"
+            )
+        files |= {
+            file.name: replace(file, sheet=section.rows.sheet) if section.rows.sheet else file
+            for file in found
+        }
+    return list(files.values())
+
+
+def _feed(section: Section, files: list[DataFile], settings: ReadSettings) -> Feed:
+    fields, selection = section.fields, section.rows
+    if selection.missing is not None:
+        settings = settings.model_copy(update={"missing": selection.missing})
+    columns = [column for field in fields.values() for column in (*field.column, *field.headers)]
+    columns += [*selection.where, *selection.unless]
+    if not columns:
+        raise InputError(f"[{section.table}] reads no column of {files_name(files)}. Name at least one.")
+
+    def batches() -> Iterator[pl.DataFrame]:
+        wide = max(1, *(len(field.wide) for field in fields.values()))
+        for rows in read_table(files, columns, settings, required=columns):
+            for part in _selected(rows, section).iter_slices(max(1, BATCH_ROWS // wide)):
+                yield _mapped(part, section, settings)
+
+    return Feed(
+        section.table,
+        files_name(files),
+        batches(),
+        origins={name: field.column[0] for name, field in fields.items() if len(field.column) == 1},
+        units={name: field.unit for name, field in fields.items() if field.unit},
+        formats={name: field.format for name, field in fields.items() if field.format},
+    )
+
+
+def _among(cells: pl.Series, values: tuple[str, ...]) -> pl.Series:
+    text = as_text(cells).fill_null("")
+    return text.is_in(values) | text.str.strip_suffix(".0").is_in(values)
+
+
+def _selected(rows: pl.DataFrame, section: Section) -> pl.DataFrame:
+    tests = [_among(rows[column], values) for column, values in section.rows.where.items()]
+    tests += [~_among(rows[column], values) for column, values in section.rows.unless.items()]
+    if not tests:
+        return rows
+    # A ragged row has no cells to test, and is still to be counted.
+    ragged = pl.any_horizontal(
+        False, *(pl.col(name).is_not_null() for name in rows.columns if name == REJECT)
+    )
+    return rows.filter(pl.all_horizontal(pl.lit(test) for test in tests) | ragged)
+
+
+def _mapped(rows: pl.DataFrame, section: Section, settings: ReadSettings) -> pl.DataFrame:
+    subject = section.fields.get(SUBJECT.get(section.table, ""))
+    columns: dict[str, pl.Series] = {}
+    if subject and subject.wide:
+        rows = _long(rows, subject, section.table == "labs", settings)
+        columns[OMIT] = rows[OMIT]
+        if section.table == "labs" and subject.headers:
+            columns["value"] = rows[_CELL]
+    columns |= {name: rows[name] for name in BOOKKEEPING if name in rows.columns}
+    for name, field in section.fields.items():
+        columns[name if name in COLUMNS[section.table] else EXTRA + name] = _cells(rows, field)
+    return pl.DataFrame(columns)
+
+
+def _long(rows: pl.DataFrame, field: Field, measured: bool, settings: ReadSettings) -> pl.DataFrame:
+    """A wide table with one row for each filled cell. A row with none stays once, to be counted."""
+    parts = []
+    for column in dict.fromkeys(field.wide):
+        cells = as_value(rows[column])
+        if field.present:
+            filled = _among(cells, field.present)
+        elif field.headers and not measured:
+            filled = statuses(cells, settings, f"{rows[FILE][0]}, column {column}")
+        else:
+            filled = cells.is_not_null()
+        part = pl.DataFrame({_CELL: cells}).with_row_index(_PLACE).filter(filled)
+        parts.append(part.with_columns(pl.lit(column).alias(_HEADER)))
+    entries = pl.concat(parts)
+    long = rows.with_row_index(_PLACE).join(entries, on=_PLACE, how="left", maintain_order="left")
+    return long.with_columns(
+        pl.when(pl.col(_HEADER).is_null()).then(pl.lit("row of a wide table without an entry")).alias(OMIT)
+    )
+
+
+def _cells(rows: pl.DataFrame, field: Field) -> pl.Series:
+    if field.value is not None:
+        cells = pl.repeat(field.value, rows.height, eager=True)
+    elif field.file_name:
+        found = {name: re.search(field.file_name, name.rpartition("/")[2]) for name in rows[FILE].unique()}
+        names = {name: match and match[1] for name, match in found.items()}
+        cells = rows[FILE].replace_strict(names, return_dtype=pl.String)
+    elif field.headers or field.by_header:
+        cells = rows[_HEADER]
+    else:
+        cells = rows[_CELL if field.wide else field.column[0]]
+    if not field.values:
+        return cells
+    text = as_text(cells)
+    meanings = {f"{old}.0": new for old, new in field.values.items() if old.isdigit()} | field.values
+    return text.replace_strict(meanings, default=None if field.by_header else text, return_dtype=pl.String)

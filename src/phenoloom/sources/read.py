@@ -1,0 +1,85 @@
+"""From whatever the user has to records: recognise the format, and load it."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from phenoloom.records.folder import is_store, open_store
+from phenoloom.records.store import Records
+from phenoloom.runtime.errors import InputError
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.sources import mapped, mimic, plain, synthea
+from phenoloom.sources.extract import DataFile, Extract
+from phenoloom.sources.feed import Dataset
+from phenoloom.sources.loading import load
+from phenoloom.sources.mapping_file import NAME, MappingFile, read_mapping
+
+Data = str | os.PathLike[str] | Records | Mapping[str, Any]
+
+
+def read(data: Data, settings: ReadSettings | None = None) -> Records:
+    """Records from a folder, archive, file or database URL, or from frames by the name of their plain table."""
+    settings = settings or ReadSettings()
+    if isinstance(data, Records):
+        return data
+    if isinstance(data, Mapping):
+        return load(plain.frames_dataset(data, settings), settings)
+    if not isinstance(data, str | os.PathLike):
+        raise InputError(
+            f"The data is a {type(data).__name__}. Give a path, a database URL, or frames by table name, such as "
+            '{"patients": people, "diagnoses": codes}.'
+        )
+    path = Path(data).expanduser()
+    if not path.exists():
+        raise InputError(f"There is no file or folder {path}. Check the name.")
+    if is_store(path):
+        return open_store(path, str(path.resolve()))
+    source = str(path.resolve())
+    if path.suffix.lower() == ".toml" and path.is_file():
+        path, settings = path.parent, settings.model_copy(update={"mapping": str(path)})
+    with tempfile.TemporaryDirectory(prefix="phenoloom-", ignore_cleanup_errors=True) as scratch:
+        extract = Extract(path, Path(scratch))
+        mapping = _mapping(extract, settings)
+        if mapping:
+            settings = _with_defaults(settings, mapping)
+        if mapping and mapping.sections:
+            return load(mapped.dataset(extract, mapping, settings), settings, source)
+        dataset = _recognised(extract, settings)
+        if mapping and mapping.time_kind:
+            dataset = replace(dataset, time_kind=mapping.time_kind)
+        return load(dataset, settings, source)
+
+
+def _mapping(extract: Extract, settings: ReadSettings) -> MappingFile | None:
+    if settings.mapping is not None:
+        if not Path(settings.mapping).is_file():
+            raise InputError(f"There is no file {settings.mapping}. Check --mapping.")
+        return read_mapping(DataFile.at(Path(settings.mapping)))
+    # One that lies below other tables describes some other dataset.
+    top = min((file.name.count("/") for file in extract.files), default=0)
+    found = [file for file in extract.files if file.name.lower().split("/")[top:] == [NAME]]
+    return read_mapping(found[0]) if len(found) == 1 else None
+
+
+def _with_defaults(settings: ReadSettings, mapping: MappingFile) -> ReadSettings:
+    """An option that the user changed wins over dataset.toml."""
+    changed = settings.model_dump(include=set(ReadSettings.model_fields), exclude_defaults=True)
+    return ReadSettings.check(mapping.options | changed)
+
+
+def _recognised(extract: Extract, settings: ReadSettings) -> Dataset:
+    for layout in (mimic, synthea):
+        if layout.recognises(extract, settings):
+            dataset: Dataset = layout.dataset(extract, settings)
+            return dataset
+    if plain.tables_in(extract):
+        return plain.dataset(extract, settings)
+    found = ", ".join(file.name for file in extract.files[:8]) or "no files"
+    raise InputError(
+        f"{extract.root} is in no layout that phenoloom knows; it holds {found}. Name its tables patients, "
+        "visits, diagnoses, procedures, labs, medications, notes or terms, or describe them in a dataset.toml, "
+        "which `phenoloom init FOLDER` drafts."
+    )

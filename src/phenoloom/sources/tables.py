@@ -1,0 +1,143 @@
+"""Any table file as batches of rows: the one way in for every layout that is made of tables."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import polars as pl
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.sources.binary_tables import BATCH_ROWS, parquet_batches, sheet_batches, statistical_batches
+from phenoloom.sources.cells import as_text, without
+from phenoloom.sources.extract import PARQUET, STATISTICAL, TEXT, WORKBOOKS, DataFile
+from phenoloom.sources.feed import FILE, REJECT, ROW, Feed
+from phenoloom.sources.header import choose_columns
+from phenoloom.sources.text_tables import text_batches, text_header
+
+BOOKKEEPING = (FILE, ROW, REJECT)
+_BATCH_BYTES = 24 << 20
+
+
+def read_table(
+    files: Iterable[DataFile],
+    columns: Collection[str],
+    settings: ReadSettings,
+    *,
+    required: Collection[str] = (),
+    others: bool = False,
+) -> Iterator[pl.DataFrame]:
+    """The rows of a table's files, with FILE, ROW and, where a row is ragged, REJECT.
+
+    Columns come under the caller's spelling, and those that a file lacks are absent. With `others`, the rest
+    come too, as typed. Text files and workbooks give text; other formats give their own types.
+    """
+    columns = list(dict.fromkeys([*columns, *required]))
+
+    def batches(file: DataFile) -> Iterator[pl.DataFrame]:
+        choose = partial(choose_columns, str(file), wanted=columns, required=required, others=others)
+        if file.suffix in PARQUET:
+            return parquet_batches(file, choose)
+        if file.suffix in WORKBOOKS:
+            return sheet_batches(file, columns, choose)
+        if file.suffix in STATISTICAL:
+            return statistical_batches(file, choose, settings.encoding)
+        return text_batches(file, columns, choose, settings.encoding)
+
+    parts = (rows.with_columns(pl.lit(str(file)).alias(FILE)) for file in files for rows in batches(file))
+    return (tidied(rows, settings.missing) for rows in _coalesced(parts))
+
+
+def _coalesced(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Thousands of small files cost no more per row than one large one."""
+    held: list[pl.DataFrame] = []
+    rows = size = 0.0
+    for part in parts:
+        if held and (part.schema != held[0].schema or rows >= BATCH_ROWS or size >= _BATCH_BYTES):
+            yield pl.concat(held, rechunk=True)
+            held, rows, size = [], 0, 0
+        held.append(part)
+        rows, size = rows + part.height, size + part.estimated_size()
+    if held:
+        yield pl.concat(held, rechunk=True)
+
+
+def tidied(rows: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
+    """Without empty rows, and with null for the cells that the user calls missing."""
+    cells = [column for column in rows if column.name not in BOOKKEEPING]
+    if missing:
+        plain = (column for column in cells if not column.dtype.is_nested())
+        rows = rows.with_columns(without(column, as_text(column).is_in(missing)) for column in plain)
+    empty = rows[REJECT].is_null() if REJECT in rows.columns else pl.repeat(True, rows.height, eager=True)
+    for column in cells:
+        empty &= (as_text(column) if column.dtype == pl.String else column).is_null()
+        if not empty.any():
+            return rows
+    return rows.filter(~empty)
+
+
+def header_of(file: DataFile, settings: ReadSettings, expected: Collection[str] = ()) -> list[str]:
+    """A table's column names: the expected ones under the caller's spelling, and the rest as typed."""
+    if file.suffix in TEXT:
+        return list(
+            choose_columns(str(file), text_header(file, expected, settings.encoding), expected, (), True)
+        )
+    return [
+        name
+        for name in next(read_table([file], expected, settings, others=True)).columns
+        if name not in BOOKKEEPING
+    ]
+
+
+def table_feed(
+    table: str,
+    files: Sequence[DataFile],
+    fields: Mapping[str, str | pl.Expr],
+    settings: ReadSettings,
+    *,
+    optional: Collection[str] = (),
+) -> Feed:
+    """A feed whose columns are the files' columns, or expressions of them, which see every cell as text.
+
+    A source column that is `optional` is null where a file lacks it.
+    """
+    expressions = {name: pl.col(field) if isinstance(field, str) else field for name, field in fields.items()}
+    columns = dict.fromkeys(root for field in expressions.values() for root in field.meta.root_names())
+    computed = {
+        root for field in fields.values() if isinstance(field, pl.Expr) for root in field.meta.root_names()
+    }
+
+    def batches() -> Iterator[pl.DataFrame]:
+        for rows in read_table(files, columns, settings, required=[c for c in columns if c not in optional]):
+            rows = rows.with_columns(
+                pl.lit(None, pl.String).alias(c) for c in columns if c not in rows.columns
+            )
+            rows = rows.with_columns(as_text(rows[column]) for column in computed)
+            kept = {name: pl.col(name) for name in BOOKKEEPING if name in rows.columns}
+            if REJECT in kept and REJECT in expressions:
+                yield rows.select(**kept | expressions | {REJECT: pl.coalesce(REJECT, expressions[REJECT])})
+            else:
+                yield rows.select(**kept | expressions)
+
+    origins = {name: field for name, field in fields.items() if isinstance(field, str)}
+    return Feed(table, files_name(files), batches(), origins)
+
+
+def files_name(files: Sequence[DataFile]) -> str:
+    more = f" and {len(files) - 1:,} more files" if len(files) > 1 else ""
+    return f"{files[0]}{more}" if files else "no file"
+
+
+def read_whole(
+    path: Path | str, settings: ReadSettings, columns: Collection[str] = (), required: Collection[str] = ()
+) -> pl.DataFrame:
+    """All columns of one file, with each row's number in ROW. A ragged row is refused."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the name.")
+    batches = read_table([DataFile.at(path)], columns, settings, required=required, others=True)
+    rows = pl.concat(batches, how="diagonal_relaxed")
+    if REJECT in rows.columns and rows[REJECT].count():
+        ragged = rows.drop_nulls(REJECT).row(0, named=True)
+        raise InputError(f"{path}, row {ragged[ROW]}: the row {ragged[REJECT]}. Mend or remove it.")
+    return rows.drop(FILE, REJECT, strict=False)

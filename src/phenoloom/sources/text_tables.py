@@ -1,0 +1,228 @@
+"""CSV and its kin, streamed as text: any common separator, line end and encoding."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+from charset_normalizer import from_bytes
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.sources import limits
+from phenoloom.sources.extract import DataFile, unpacking
+from phenoloom.sources.feed import REJECT, ROW
+from phenoloom.sources.header import HEAD_ROWS, find_header, usual_width
+
+_SEPARATORS = ",;\t|"
+_SAMPLE_BYTES = 1 << 16
+_HIGH_BYTES = bytes(range(128, 256))
+_RAGGED = "has more or fewer cells than the header"
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class _Dialect:
+    encoding: str
+    separator: str
+    header: list[str]
+    header_lines: int  # down to the header's last
+
+
+def _encoding(file: DataFile) -> str:
+    """Judged on the first stretch that is not plain ASCII, which may lie far down."""
+    sample = next((block for block in file.blocks(_SAMPLE_BYTES) if not block.isascii()), b"")
+    if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
+        sample = sample.rstrip(_HIGH_BYTES)  # not half a character
+    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if best is None:
+        raise _not_text(file)
+    return best.encoding
+
+
+def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.FREE_BYTES) -> str:
+    """A small file as text, with Unix line ends."""
+    if file.path.stat().st_size > limit:
+        raise InputError(
+            f"{file} is larger than the limit of {limit >> 20} MB. Check that it is the right file."
+        )
+    try:
+        text = io.TextIOWrapper(io.BytesIO(b"".join(file.blocks())), encoding or _encoding(file)).read()
+    except UnicodeError:
+        raise _not_text(file) from None
+    return text.removeprefix("\ufeff")
+
+
+def _not_text(file: DataFile) -> InputError:
+    return InputError(
+        f"{file} is not text in UTF-8, UTF-16 or Windows-1252. If it is a binary file, give it its proper "
+        "suffix or export it again; if it is text, name its encoding with --encoding."
+    )
+
+
+def _too_long(file: DataFile) -> InputError:
+    return InputError(
+        f"{file} has a row longer than the limit of {limits.LINE_BYTES >> 20} MB, or a quotation mark that "
+        "is never closed. Mend the file, or export it again."
+    )
+
+
+def _head(file: DataFile, encoding: str) -> list[str]:
+    with unpacking(file.name), io.TextIOWrapper(file.open(), encoding, "replace", newline="") as text:
+        lines = []
+        for line in islice(iter(lambda: text.readline(limits.LINE_BYTES), ""), HEAD_ROWS):
+            if re.search("[\0-\x08]", line) and not lines:
+                raise _not_text(file)
+            if len(line) == limits.LINE_BYTES:
+                raise _too_long(file)
+            lines.append(line if lines else line.removeprefix("\ufeff"))
+    return lines
+
+
+def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+    """Rows of cells, each with the number of its last line."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return [([cell.strip() for cell in row], reader.line_num) for row in reader]
+
+
+def _dialect(file: DataFile, expected: Collection[str], encoding: str | None) -> _Dialect:
+    encoding = encoding or _encoding(file)
+    lines = _head(file, encoding)
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{file} is empty: it has not even a header. Export it again, or remove it.")
+    candidates = []
+    for separator in [mark for mark in _SEPARATORS if any(mark in line for line in lines)] or ",":
+        try:
+            rows, ends = zip(*_split(lines, separator), strict=True)
+        except csv.Error:
+            raise _too_long(file) from None
+        at, named = find_header(rows, expected)
+        width, share = usual_width(rows[at:])
+        fit = (named, len(rows[at]) > 1, -at if named else 0, share, width)
+        candidates.append((fit, _Dialect(encoding, separator, rows[at], ends[at])))
+    return max(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def text_header(file: DataFile, expected: Collection[str], encoding: str | None) -> list[str]:
+    return _dialect(file, expected, encoding).header
+
+
+def text_batches(
+    file: DataFile,
+    expected: Collection[str],
+    choose: Callable[[list[str]], dict[str, int]],
+    encoding: str | None,
+) -> Iterator[pl.DataFrame]:
+    """The columns that `choose` picks from the header, as text. A ragged row comes with a REJECT."""
+    dialect = _dialect(file, expected, encoding)
+    chosen = choose(dialect.header)
+    last = len(dialect.header) - 1
+    places = sorted({*chosen.values(), last})
+    ragged: list[arrow_csv.InvalidRow] = []
+    next_row = dialect.header_lines + 1
+    # A last, empty batch collects ragged rows at the end, and gives a file without rows its columns.
+    nothing = pl.DataFrame(schema={str(at): pl.String for at in places})
+    for cells in chain(_parse(file, dialect, places, ragged), [nothing]):
+        odd = [ragged.pop() for _ in range(len(ragged))]
+        rows = np.arange(next_row, next_row + cells.height + len(odd))
+        next_row += len(rows)
+        if odd:
+            rows = np.setdiff1d(rows, [row.number for row in odd])[: cells.height]
+        cells = cells.with_columns(pl.Series(ROW, rows))
+        _check_quotes(file, dialect, cells)
+        if odd:
+            cells = pl.concat([cells, _mended(odd, dialect, places)], how="diagonal").sort(ROW)
+        yield cells.select(
+            *(_as_typed(cells[str(at)]).alias(name) for name, at in chosen.items()),
+            *(name for name in (ROW, REJECT) if name in cells.columns),
+        )
+
+
+def _parse(
+    file: DataFile, dialect: _Dialect, places: list[int], ragged: list[arrow_csv.InvalidRow]
+) -> Iterator[pl.DataFrame]:
+    def set_aside(row: arrow_csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip"
+
+    names = [str(at) for at in range(len(dialect.header))]
+    reading = arrow_csv.ReadOptions(
+        use_threads=False,
+        block_size=limits.LINE_BYTES,
+        skip_rows=dialect.header_lines,
+        column_names=names,
+        encoding=dialect.encoding.replace("utf_8", "utf8"),
+    )
+    parsing = arrow_csv.ParseOptions(
+        delimiter=dialect.separator,
+        newlines_in_values=True,
+        ignore_empty_lines=False,
+        invalid_row_handler=set_aside,
+    )
+    converting = arrow_csv.ConvertOptions(
+        column_types=dict.fromkeys(names, pa.large_string()),
+        include_columns=[names[at] for at in places],
+        null_values=[""],
+        strings_can_be_null=True,
+    )
+    try:
+        with unpacking(file.name), file.open() as stream:
+            for batch in arrow_csv.open_csv(stream, reading, parsing, converting):
+                yield pl.DataFrame(batch)
+    except UnicodeError:
+        raise _not_text(file) from None
+    except pa.ArrowInvalid as error:
+        if "straddl" in str(error):
+            raise _too_long(file) from None
+        if not re.search("Empty CSV|Could not skip", str(error)):  # these two mean a header and no rows
+            raise _not_text(file) from None
+
+
+def _mended(rows: list[arrow_csv.InvalidRow], dialect: _Dialect, places: list[int]) -> pl.DataFrame:
+    """Rows with a spare separator at the end, or a space before a quoted cell, can still be read."""
+    header = dialect.header
+    width = max((at + 1 for at, name in enumerate(header) if name), default=0)
+    records: list[list[object]] = []
+    for row in rows:
+        split = _split(list(io.StringIO(row.text, newline="")), dialect.separator)
+        cells = split[0][0] if split else []
+        if len(split) == 1 and len(cells) >= width and not any(cells[width:]):
+            records.append(
+                [*((cells[at] or None) if at < width else None for at in places), row.number, None]
+            )
+        elif any(cells):
+            # An open quote takes in the lines that follow it, and each of them is a row lost.
+            lost = row.text.strip().count("\n") + 1 if row.text.count('"') % 2 else 1
+            records += [[*(None for _ in places), row.number, _RAGGED]] * lost
+    schema = {**{str(at): pl.String for at in places}, ROW: pl.Int64, REJECT: pl.String}
+    return pl.DataFrame(records, schema=schema, orient="row")
+
+
+def _check_quotes(file: DataFile, dialect: _Dialect, cells: pl.DataFrame) -> None:
+    """An open quote in the last column takes in the following rows, and leaves a table that looks whole."""
+    last = cells[str(len(dialect.header) - 1)]
+    broken = last.str.contains("\n", literal=True)
+    if not broken.any():
+        return
+    mark = re.escape(dialect.separator)
+    row = rf"[^{mark}\n]*\d[^{mark}\n]*({mark}([^{mark} \n][^{mark}\n]*)?){{{min(len(dialect.header) - 1, 50)},}}"
+    swallowed = cells.filter(broken & last.str.contains(rf"^[^\n]*(\n{row})+\n?$"))
+    if not swallowed.is_empty():
+        raise InputError(
+            f"{file}, row {swallowed[ROW][0]}: a quotation mark is never closed, so the rows after it would "
+            "be lost. Close or remove it."
+        )
+
+
+def _as_typed(cells: pl.Series) -> pl.Series:
+    """Undo the quotes that follow a space, and the apostrophe that keeps a spreadsheet from running a cell."""
+    if cells.str.starts_with(' "').any():
+        cells = cells.str.replace(r'^ "([^"]*)" *$', "$1")
+    if cells.str.starts_with("'").any():
+        cells = cells.str.replace(r"^'('*[=+\-@\t\r])", "$1")
+    return cells
