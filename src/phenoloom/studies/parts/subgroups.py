@@ -1,0 +1,136 @@
+"""How many subgroups there are and whether they are real: the tables, and their part of the report."""
+
+import numpy as np
+import polars as pl
+
+from phenoloom.evaluate.stability import NULL_SAMPLES
+from phenoloom.evaluate.subgroups import LEAST_JACCARD, NULL_LEVEL, RESAMPLES, Candidate, Subgroups
+from phenoloom.report.page import Block, Finding, Section, Table
+from phenoloom.report.wording import listing
+from phenoloom.results.data import ResultData
+from phenoloom.results.disclosure import Counts
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+
+METHOD_NAMES = {"kmeans": "K-means", "ward": "Ward", "birch": "Birch"}
+SUBGROUP_METHODS = (
+    f"Clusters were called stable only if each had a mean Jaccard index of at least {LEAST_JACCARD} over "
+    f"{RESAMPLES} bootstrap samples (Hennig 2007), their inertia was lower than in {NULL_SAMPLES} samples "
+    f"from one Gaussian of the same covariance (p < {NULL_LEVEL}; Tibshirani et al. 2001), and every two of "
+    "them showed a valley in density or the shape of two overlapping groups. The stable clustering with the "
+    "largest gap over that null was chosen or, if there was none, the one with the best silhouette. No "
+    "outcome was used in this choice."
+)
+SUBGROUP_REFERENCES = (
+    "Hennig C. Cluster-wise assessment of cluster stability. Comput Stat Data Anal 2007;52:258–271.",
+    "Tibshirani R, Walther G, Hastie T. Estimating the number of clusters in a data set via the gap "
+    "statistic. J R Stat Soc B 2001;63:411–423.",
+)
+
+
+def add_subgroups(
+    draft: Draft,
+    found: Subgroups,
+    groups: Array | None = None,
+    *,
+    unit: str = "patients",
+    doubt: str | None = None,
+) -> None:
+    """Publish the clusterings tried and the one chosen, with the metrics `subgroups` and `stable`.
+
+    `groups` are everyone's subgroups, where more were assigned than were clustered. `doubt` is a study's own
+    reason to call no clustering stable, as a clause: "the topics do not recur in separate halves".
+    """
+    best = found.best
+    tried = [
+        {
+            **{"method": METHOD_NAMES[each.method], "k": each.k, "silhouette": each.silhouette},
+            **{"jaccard": each.jaccard, "gap": each.gap, "gap_p": each.gap_p, "separation": each.separation},
+            **{"stable": each.stable and not doubt, "chosen": each is best},
+        }
+        for each in found.candidates
+    ]
+    draft.table("subgroup_choice", pl.DataFrame(tried))
+    add_subgroup_sizes(draft, best.sizes if groups is None else np.bincount(groups, minlength=best.k), unit)
+    doubts = [doubt] if doubt else _doubts(best)
+    draft.metrics |= {"subgroups": best.k, "stable": not doubts}
+    draft.facts["subgroups"] = {"doubts": doubts, "jaccard": best.jaccard, "separation": best.separation}
+    draft.names.setdefault("subgroup", dict.fromkeys(range(1, best.k + 1), ""))
+    if doubts:
+        draft.warn(f"The subgroups are not stable: {listing(doubts)}. They only slice a continuum.")
+
+
+def add_subgroup_sizes(draft: Draft, sizes: Array, unit: str = "patients") -> None:
+    table = pl.DataFrame({"subgroup": np.arange(len(sizes)) + 1, unit: sizes, "share": sizes / sizes.sum()})
+    draft.table("subgroups", table, Counts(unit, sums=[[]], derived=["share"]))
+
+
+def _doubts(best: Candidate) -> list[str]:
+    checks = {
+        "one of them is too small to describe": best.large_enough,
+        "they change when the patients are resampled": best.recurs,
+        "they are no tighter than the slices of one cloud without groups": best.beats_null,
+        "nothing marks a border between some of them": best.separation != "continuum" or not best.beats_null,
+    }
+    return [doubt for doubt, passed in checks.items() if not passed]
+
+
+def subgroups_finding(result: ResultData) -> Finding:
+    k, facts = result.metrics["subgroups"], result.facts["subgroups"]
+    if facts["doubts"]:
+        return Finding(
+            f"No stable subgroups were found. The {k} shown only slice a continuum: "
+            f"{listing(facts['doubts'])}.",
+            "caution",
+        )
+    overlap = " They overlap, so patients near a border could belong to either side."
+    return Finding(
+        f"There are {k} stable subgroups: they recur when the patients are resampled (Jaccard index "
+        f"{facts['jaccard']:.2f} or more), and are tighter than the slices of one cloud without groups."
+        + (overlap if facts["separation"] == "overlapping" else ""),
+        "good",
+    )
+
+
+def subgroup_sizes_table(result: ResultData) -> Table:
+    sizes = result.tables["subgroups"]
+    unit = sizes.columns[1]
+    rows = sizes.select(
+        result.named("subgroup").alias("Subgroup"),
+        pl.col(unit).alias(unit.capitalize()),
+        pl.format("{}%", (100 * pl.col("share")).round(1)).alias("Share"),
+    )
+    return Table("Size of each subgroup", rows, file="subgroups")
+
+
+def subgroups_section(result: ResultData, *more: Block | None) -> Section | None:
+    """The verdict, the sizes, a study's own blocks, and every clustering that was tried."""
+    if "subgroup_choice" not in result.tables:
+        return None
+    tried = result.tables["subgroup_choice"]
+    rows = tried.select(
+        pl.col("method").alias("Method"),
+        pl.col("k").alias("Groups"),
+        pl.col("silhouette").round(2).alias("Silhouette"),
+        pl.col("jaccard").round(2).alias("Lowest Jaccard"),
+        pl.col("gap").round(3).alias("Gap over null"),
+        _yes_or_no(pl.col("gap_p") < NULL_LEVEL).alias("Beats null"),
+        pl.col("separation").str.to_titlecase().alias("Shape"),
+        _yes_or_no(pl.col("stable")).alias("Stable"),
+        pl.when("chosen").then(pl.lit("Chosen")).otherwise(pl.lit("")).alias("Choice"),
+    )
+    caption = (
+        "Any clustering returns clusters, so each is put to three tests. Does every cluster recur in "
+        f"resampled data (Jaccard index {LEAST_JACCARD} or more, where 1 is perfect)? Are they tighter than "
+        "in simulated data with the same correlations and no groups (the null)? And is their shape that of "
+        "separate or overlapping groups, rather than of a continuum? The silhouette runs from 0 (no space "
+        "between clusters) to 1."
+    )
+    choice = Table("Every clustering tried", rows, caption, "subgroup_choice", folded=tried.height > 8)
+    return Section(
+        "Subgroups", [subgroups_finding(result), subgroup_sizes_table(result), *filter(None, more), choice]
+    )
+
+
+def _yes_or_no(test: pl.Expr) -> pl.Expr:
+    return pl.when(test).then(pl.lit("Yes")).otherwise(pl.lit("No"))
