@@ -1,0 +1,1 @@
+"""What the topic models share: their data, kernels, starts, fitting, sampling and choice of K."""

@@ -1,0 +1,83 @@
+"""Fitting a topic model: several starts on a sample of rows, then the best one on all of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from phenoloom.models.topics.starts import Residuals
+from phenoloom.models.topics.sweeps import Topics, even_amounts, fold_in, shares_of, sweep
+from phenoloom.models.topics.table import CountTable
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.seeds import generator
+from phenoloom.runtime.shards import map_shards
+
+STARTS = 3
+TOLERANCE = 1e-4
+MOST_SWEEPS = 300
+_TRIAL_SWEEPS = 8
+_ADDITIVE_SWEEPS = 25
+_SAMPLE_CELLS_PER_TOPIC = 10_000
+
+
+@dataclass(frozen=True)
+class Fit:
+    topics: Topics
+    amounts: Array
+    score: float  # the log posterior, up to a constant
+    sweeps: int
+    converged: bool
+
+
+def improve(
+    table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float, early: bool = False
+) -> Fit:
+    """Sweep until the log posterior changes by less than `tolerance` for each non-zero cell."""
+    score = -np.inf
+    for done in range(1, most_sweeps + 1):
+        previous = score
+        topics, score = sweep(table, topics, amounts, early)
+        if abs(score - previous) <= tolerance * max(table.observed.nnz, 1):
+            return Fit(topics, amounts, score, done, True)
+    return Fit(topics, amounts, score, most_sweeps, False)
+
+
+def started(table: CountTable, residuals: Residuals, template: Topics, ratios: Array, sweeps: int) -> Fit:
+    """A few sweeps from the given rate ratios."""
+    weights = shares_of(ratios * table.expected[:1]) if template.kind == "lda" else ratios
+    topics = replace(template, weights=weights, dispersion=np.full(table.width, residuals.dispersion))
+    return improve(table, topics, even_amounts(table, topics), sweeps, TOLERANCE, early=True)
+
+
+def _trial(table: CountTable, residuals: Residuals, template: Topics, seed: int, number: int) -> Fit:
+    """Two starts in three are clusters of residuals. The third is the additive model, from random weights."""
+    rng = generator(seed, "start", number)
+    if number % 3 < 2:
+        ratios = residuals.clustered_ratios(len(template), rng)
+    else:
+        ratios = residuals.random_ratios(len(template), rng)
+        additive = replace(template, kind="additive")
+        ratios = started(residuals.damped, residuals, additive, ratios, _ADDITIVE_SWEEPS).topics.weights
+    return started(table, residuals, template, ratios, _TRIAL_SWEEPS)
+
+
+def fit_topics(
+    table: CountTable,
+    template: Topics,
+    seed: int,
+    *,
+    starts: int = STARTS,
+    most_sweeps: int = MOST_SWEEPS,
+    tolerance: float = TOLERANCE,
+) -> Fit:
+    """The topics come in the order of their overall share, the largest first."""
+    table = table.flat() if template.kind == "lda" else table
+    sample = table.sample(_SAMPLE_CELLS_PER_TOPIC * len(template), seed)
+    residuals = Residuals.of(sample, len(template))
+    trials = map_shards(lambda i: _trial(sample, residuals, template, seed, i), range(starts), local=True)
+    best = max(trials, key=lambda trial: trial.score)
+    fit = improve(sample, best.topics, best.amounts, most_sweeps, tolerance)
+    if len(sample) < len(table):
+        fit = improve(table, fit.topics, fold_in(table, fit.topics, rounds=2), most_sweeps, tolerance)
+    order = np.argsort(-shares_of(fit.amounts).mean(axis=0), kind="stable")
+    topics = replace(fit.topics, weights=fit.topics.weights[order])
+    return replace(fit, topics=topics, amounts=np.ascontiguousarray(fit.amounts[:, order]))
