@@ -16,7 +16,11 @@ _DOSE = re.compile(
 # A dose that touches the name, as in metformin500mg.
 _GLUED_DOSE = re.compile(rf"(?<=[a-z]{{3}})(?={_NUMBER}(?:{_UNITS})\b)")
 _BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\*nf\*")
-_NUMBERED_NAME = re.compile(r"\b(vitamin [bdk]|omega|factor|coenzyme q)[ -](\d+)\b")
+# Names that end in a number of their own, however it is joined on.
+_NUMBERED_NAME = re.compile(
+    rf"\b(vitamin [bdk]|omega|factor|coenzyme q|interleukin|drug|medication|agent)[ -](\d{{1,3}})\b"
+    rf"(?![.,]\d|\s*(?:{_UNITS})\b)"
+)
 _FORMS = frozenset(
     """tablet tablets tab tabs capsule capsules cap caps caplet softgel pill solution soln sol suspension susp
     syrup elixir liquid injection injectable inj infusion drip bolus premix syringe prefilled auto-injector
@@ -42,12 +46,16 @@ _MINERALS = frozenset(
 _LINKS = frozenset("by per for in to as x".split())
 
 
+def _is_mineral_salt(words: list[str]) -> bool:
+    return words[0] in _MINERALS and len(words) == 2
+
+
 def _ingredient(text: str) -> str:
     words = [word for word in (word.strip(".,_*-:;") for word in text.split()) if word]
     words = [word for word in words if word not in _FORMS and not re.fullmatch(r"[\d.,-]+|q\d+h?", word)]
     while len(words) > 1 and words[-1] in _LINKS:
         words.pop()
-    while len(words) > 1 and words[-1] in _SALTS and words[-2] not in _MINERALS:
+    while len(words) > 1 and words[-1] in _SALTS and not _is_mineral_salt(words):
         words.pop()
     return " ".join(words)
 

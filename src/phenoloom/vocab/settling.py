@@ -16,8 +16,8 @@ from phenoloom.vocab.codes import (
 from phenoloom.vocab.tables import icd_codes
 
 _REMEDY = (
-    "Add a `system` column (ICD9CM, ICD10CM, or `local` for your own codes), or set "
-    'system = { value = "ICD9CM" } in dataset.toml.'
+    "Add a `system` column, or name the system with --code-system or in dataset.toml: ICD9CM, ICD10CM, or "
+    "`local` for your own codes."
 )
 # Letters and digits fall into ICD's shapes by chance. Of such codes, real ICD has nearly all in the table,
 # and another system under half.

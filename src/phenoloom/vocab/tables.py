@@ -1,5 +1,6 @@
 """The packaged code tables, which scripts/build_code_tables.py makes, and look-up by longest prefix."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -48,3 +49,12 @@ def builtin_groups(codes: pl.DataFrame, grouper: str) -> pl.DataFrame:
     known = icd_codes("diagnoses", grouper, f"{grouper}_match").drop_nulls(grouper)
     match = pl.when(pl.col("prefix") == pl.col("code")).then(f"{grouper}_match").otherwise(pl.lit("parent"))
     return by_longest_prefix(codes, known).select("family", "code", group=grouper, match=match)
+
+
+@cache
+def comorbidity_codes() -> dict[str, tuple[str, str]]:
+    """Quan's categories by column name, such as `charlson_dementia`: each one's title and code set."""
+    return {
+        f"{index}_{re.sub('[^a-z]+', '_', title.lower())}": (title, f"icd9:{icd9} icd10:{icd10}")
+        for index, title, icd9, icd10 in packaged("comorbidities").iter_rows()
+    }
