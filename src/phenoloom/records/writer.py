@@ -17,6 +17,7 @@ from phenoloom.records.spill import Spill
 from phenoloom.runtime.shards import map_shards
 
 SHARD_EVENTS = 500_000
+_SHIFTED_YEAR = 2090  # where most records end later than this, they were moved to hide the patients
 _NOTE_WEIGHT = 50  # a note takes the memory of this many other events
 
 Tally = Counter[tuple[str, str]]  # rows, by table and reason
@@ -28,6 +29,7 @@ Finish = Callable[[str, pl.DataFrame], pl.DataFrame]
 class Written:
     shards: int
     patients: pl.DataFrame
+    kind: TimeKind
     fingerprint: str
     noticed: Tally
 
@@ -51,10 +53,17 @@ def write_shards(
         return part, digest, noticed
 
     done, digests, tallies = zip(*map_shards(write, parts, "Writing the store", local=True), strict=True)
-    patients = with_follow_up(pl.concat(done), kind)
+    patients = pl.concat(done)
+    if (
+        kind == "calendar"
+        and (patients["last_event"].dt.year().drop_nulls() >= _SHIFTED_YEAR).sum()
+        > patients["last_event"].count() / 2
+    ):
+        kind = "shifted"
+    patients = with_follow_up(patients, kind)
     content = patients.select(*PATIENTS, *STATED, f"^{EXTRA}(?s).*$")
     fingerprint = sha256(content_digest(content) + b"".join(digests)).hexdigest()[:16]
-    return Written(len(parts), patients, fingerprint, sum(tallies, Counter()) + _patient_gaps(patients))
+    return Written(len(parts), patients, kind, fingerprint, sum(tallies, Counter()) + _patient_gaps(patients))
 
 
 def _subject_ids(patients: pl.DataFrame) -> pl.Series:

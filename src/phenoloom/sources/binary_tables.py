@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Collection, Iterator
+from itertools import count
 from typing import Any
 
 import polars as pl
@@ -94,23 +95,31 @@ def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) ->
     import pyreadstat
 
     reader = getattr(pyreadstat, _READSTAT[file.suffix])
-    source, size, offset = _seekable(file), 4 * BATCH_ROWS, 0
-    options: dict[str, Any] = {"output_format": "polars"} | ({"encoding": encoding} if encoding else {})
-    while offset % size == 0:
+    source = _seekable(file)
+
+    def read(**options: Any) -> tuple[pl.DataFrame, Any]:
         if isinstance(source, io.BytesIO):
             source.seek(0)
         try:
-            rows, about = reader(source, row_offset=offset, row_limit=size, **options)
+            rows, about = reader(
+                source, output_format="polars", **options, **({"encoding": encoding} if encoding else {})
+            )
         except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
             raise _damaged(file, "SAS, Stata or SPSS", error) from None
         except UnicodeError:
             raise InputError(
-                f"{file} holds text that is not UTF-8. Name its encoding with --encoding."
+                f"{file} holds text that is not UTF-8. Name its encoding, such as --encoding cp1252."
             ) from None
-        yield picked(_with_labelled_sex(rows, about.variable_value_labels), choose(rows.columns), offset + 1)
-        if rows.is_empty():
+        return rows, about
+
+    _, about = read(metadataonly=True)
+    names = {name: about.column_names[at] for name, at in choose(about.column_names).items()}
+    for offset in count(0, BATCH_ROWS):
+        rows, _ = read(usecols=list(names.values()), row_offset=offset, row_limit=BATCH_ROWS)
+        rows = _with_labelled_sex(rows, about.variable_value_labels)
+        yield picked(rows, {name: rows.columns.index(column) for name, column in names.items()}, offset + 1)
+        if rows.height < BATCH_ROWS:
             return
-        offset += rows.height
 
 
 def _with_labelled_sex(rows: pl.DataFrame, labels: dict[str, dict[Any, str]]) -> pl.DataFrame:
@@ -122,5 +131,7 @@ def _with_labelled_sex(rows: pl.DataFrame, labels: dict[str, dict[Any, str]]) ->
             {float(number): label for number, label in meanings.items()}, default=None, return_dtype=pl.String
         )
         for name, meanings in labels.items()
-        if squashed(name) in ("sex", "gender", "race") and rows[name].dtype.is_numeric()
+        if squashed(name) in ("sex", "gender", "race")
+        and name in rows.columns
+        and rows[name].dtype.is_numeric()
     )

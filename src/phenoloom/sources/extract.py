@@ -121,6 +121,13 @@ class DataFile:
             ) from None
 
 
+def existing(path: Path | str) -> DataFile:
+    """A file that the user named."""
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
+        raise InputError(f"There is no file {path}. Check the name.")
+    return DataFile.at(Path(path))
+
+
 def _is_clutter(name: str) -> bool:
     """Hidden files, and those that macOS and an open workbook leave."""
     return name.startswith((".", "~$")) or name == "__MACOSX"

@@ -14,6 +14,9 @@ REJECT = "#reject"  # why the row cannot be read; such rows count towards the al
 OMIT = "#omit"  # why a sound row is left out, such as a voided record; counted, but never stops a run
 NOTICE = "#notice"  # something worth knowing about a row that is loaded
 
+# A reason under OMIT that is only noticed, as such a row holds no event to lose.
+BLANK = "row of a wide table without an entry"
+
 CODE_NAMES = "code_names"
 
 _CODED = ("patient_id", "date", "code", "system", "visit_id", "label")

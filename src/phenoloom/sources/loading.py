@@ -20,7 +20,7 @@ from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
-from phenoloom.sources.feed import CODE_NAMES, OMIT, Dataset, Feed
+from phenoloom.sources.feed import BLANK, CODE_NAMES, OMIT, Dataset, Feed
 from phenoloom.sources.patients import keyed, one_row_each, patient_columns
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.user_columns import UserColumns
@@ -87,7 +87,7 @@ class _Loader:
         shutil.rmtree(self.spill.folder)
         provenance = Provenance(
             format=self.dataset.format,
-            time_kind=kind,
+            time_kind=written.kind,
             events={table: self.spill.rows[table] for table in TABLES},
             fingerprint=written.fingerprint,
             rejected=_counts(self.left_out),
@@ -124,6 +124,7 @@ class _Loader:
                 rows += batch.rows.height
                 rejected += batch.rejected
                 examples = batch.examples | examples
+                self.noticed[table, BLANK] += batch.omitted.pop(BLANK, 0)
                 self.left_out.update({(table, why): n for why, n in (batch.rejected + batch.omitted).items()})
                 self.noticed.update({(table, why): n for why, n in batch.noticed().items()})
                 yield columns if batch.kept.all() else columns.filter(batch.kept)

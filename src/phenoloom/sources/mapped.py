@@ -12,7 +12,7 @@ from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS
 from phenoloom.sources.cells import as_text, as_value
 from phenoloom.sources.extract import DataFile, Extract
-from phenoloom.sources.feed import COLUMNS, FILE, OMIT, REJECT, SUBJECT, Dataset, Feed
+from phenoloom.sources.feed import BLANK, COLUMNS, FILE, OMIT, REJECT, ROW, SUBJECT, Dataset, Feed
 from phenoloom.sources.mapping_file import Field, MappingFile, Section
 from phenoloom.sources.statuses import statuses
 from phenoloom.sources.tables import BOOKKEEPING, files_name, read_table
@@ -46,7 +46,7 @@ def _feed(section: Section, files: list[DataFile], settings: ReadSettings) -> Fe
     if selection.missing is not None:
         settings = settings.model_copy(update={"missing": selection.missing})
     columns = [column for field in fields.values() for column in (*field.column, *field.headers)]
-    columns += [*selection.where, *selection.unless]
+    columns += [*selection.where, *selection.where_any, *selection.unless]
     if not columns:
         raise InputError(f"[{section.table}] reads no column of {files_name(files)}. Name at least one.")
 
@@ -59,11 +59,19 @@ def _feed(section: Section, files: list[DataFile], settings: ReadSettings) -> Fe
     return Feed(
         section.table,
         files_name(files),
-        batches(),
+        _distinct(batches()) if selection.distinct else batches(),
         origins={name: field.column[0] for name, field in fields.items() if len(field.column) == 1},
         units={name: field.unit for name, field in fields.items() if field.unit},
         formats={name: field.format for name, field in fields.items() if field.format},
     )
+
+
+def _distinct(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    if parts := list(batches):
+        rows = pl.concat(parts, how="diagonal_relaxed")
+        repeated = ~rows.select(pl.struct(pl.exclude(FILE, ROW)).is_first_distinct()).to_series()
+        reason = pl.when(repeated).then(pl.lit("repeats another row"))
+        yield rows.with_columns((pl.coalesce(OMIT, reason) if OMIT in rows.columns else reason).alias(OMIT))
 
 
 def _among(cells: pl.Series, values: tuple[str, ...]) -> pl.Series:
@@ -74,6 +82,8 @@ def _among(cells: pl.Series, values: tuple[str, ...]) -> pl.Series:
 def _selected(rows: pl.DataFrame, section: Section) -> pl.DataFrame:
     tests = [_among(rows[column], values) for column, values in section.rows.where.items()]
     tests += [~_among(rows[column], values) for column, values in section.rows.unless.items()]
+    if either := [_among(rows[column], values) for column, values in section.rows.where_any.items()]:
+        tests.append(pl.DataFrame(either).max_horizontal())
     if not tests:
         return rows
     # A ragged row has no cells to test, and is still to be counted.
@@ -112,9 +122,7 @@ def _long(rows: pl.DataFrame, field: Field, measured: bool, settings: ReadSettin
         parts.append(part.with_columns(pl.lit(column).alias(_HEADER)))
     entries = pl.concat(parts)
     long = rows.with_row_index(_PLACE).join(entries, on=_PLACE, how="left", maintain_order="left")
-    return long.with_columns(
-        pl.when(pl.col(_HEADER).is_null()).then(pl.lit("row of a wide table without an entry")).alias(OMIT)
-    )
+    return long.with_columns(pl.when(pl.col(_HEADER).is_null()).then(pl.lit(BLANK)).alias(OMIT))
 
 
 def _cells(rows: pl.DataFrame, field: Field) -> pl.Series:

@@ -53,6 +53,13 @@ class Field(_Strict):
     unit: Literal["seconds", "minutes", "hours", "days", "weeks", "months", "years"] | None = None
     format: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _renamed_headers(cls, spec: Any) -> Any:
+        """`headers` may be a table, which gives each column a new name."""
+        renamed = isinstance(spec.get("headers"), dict)
+        return spec | {"headers": list(spec["headers"]), "values": spec["headers"]} if renamed else spec
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         sources = bool(self.column) + bool(self.headers) + (self.value is not None) + bool(self.file_name)
@@ -78,7 +85,9 @@ class Selection(_Strict):
     file: Texts
     sheet: str | None = None
     where: dict[str, Texts] = {}
+    where_any: dict[str, Texts] = {}
     unless: dict[str, Texts] = {}
+    distinct: bool = False  # rows that give the same event are read once
     missing: Texts | None = None
 
 

@@ -12,7 +12,7 @@ from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources import mapped, mimic, plain, synthea
-from phenoloom.sources.extract import DataFile, Extract
+from phenoloom.sources.extract import Extract, existing
 from phenoloom.sources.feed import Dataset
 from phenoloom.sources.loading import load
 from phenoloom.sources.mapping_file import NAME, MappingFile, read_mapping
@@ -55,9 +55,7 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
 
 def _mapping(extract: Extract, settings: ReadSettings) -> MappingFile | None:
     if settings.mapping is not None:
-        if not Path(settings.mapping).is_file():
-            raise InputError(f"There is no file {settings.mapping}. Check --mapping.")
-        return read_mapping(DataFile.at(Path(settings.mapping)))
+        return read_mapping(existing(settings.mapping))
     # One that lies below other tables describes some other dataset.
     top = min((file.name.count("/") for file in extract.files), default=0)
     found = [file for file in extract.files if file.name.lower().split("/")[top:] == [NAME]]

@@ -10,10 +10,12 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS, parquet_batches, sheet_batches, statistical_batches
 from phenoloom.sources.cells import as_text, without
-from phenoloom.sources.extract import PARQUET, STATISTICAL, TEXT, WORKBOOKS, DataFile
+from phenoloom.sources.databases import DatabaseTable
+from phenoloom.sources.extract import PARQUET, STATISTICAL, TEXT, WORKBOOKS, DataFile, existing
 from phenoloom.sources.feed import FILE, REJECT, ROW, Feed
 from phenoloom.sources.header import choose_columns
-from phenoloom.sources.text_tables import text_batches, text_header
+from phenoloom.sources.small_files import Bundle, bundled
+from phenoloom.sources.text_tables import dialect_of, text_batches
 
 BOOKKEEPING = (FILE, ROW, REJECT)
 _BATCH_BYTES = 24 << 20
@@ -36,6 +38,8 @@ def read_table(
 
     def batches(file: DataFile) -> Iterator[pl.DataFrame]:
         choose = partial(choose_columns, str(file), wanted=columns, required=required, others=others)
+        if isinstance(file, DatabaseTable):
+            return file.batches(columns, choose)
         if file.suffix in PARQUET:
             return parquet_batches(file, choose)
         if file.suffix in WORKBOOKS:
@@ -44,8 +48,16 @@ def read_table(
             return statistical_batches(file, choose, settings.encoding)
         return text_batches(file, columns, choose, settings.encoding)
 
-    parts = (rows.with_columns(pl.lit(str(file)).alias(FILE)) for file in files for rows in batches(file))
-    return (tidied(rows, settings.missing) for rows in _coalesced(parts))
+    def named(files: Iterable[DataFile]) -> Iterator[pl.DataFrame]:
+        for file in files:
+            if not isinstance(file, Bundle):
+                yield from (rows.with_columns(pl.lit(str(file)).alias(FILE)) for rows in batches(file))
+            elif dialect_of(file, columns, settings.encoding).header_lines == 1:
+                yield from map(file.traced, batches(file))
+            else:  # what the files share is a title
+                yield from named(file.members)
+
+    return (tidied(rows, settings.missing) for rows in _coalesced(named(bundled(files))))
 
 
 def _coalesced(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -66,6 +78,7 @@ def tidied(rows: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
     """Without empty rows, and with null for the cells that the user calls missing."""
     cells = [column for column in rows if column.name not in BOOKKEEPING]
     if missing:
+        missing = [*missing, *(f"{word}.0" for word in missing if word.lstrip("-").isdigit())]
         plain = (column for column in cells if not column.dtype.is_nested())
         rows = rows.with_columns(without(column, as_text(column).is_in(missing)) for column in plain)
     empty = rows[REJECT].is_null() if REJECT in rows.columns else pl.repeat(True, rows.height, eager=True)
@@ -80,7 +93,9 @@ def header_of(file: DataFile, settings: ReadSettings, expected: Collection[str] 
     """A table's column names: the expected ones under the caller's spelling, and the rest as typed."""
     if file.suffix in TEXT:
         return list(
-            choose_columns(str(file), text_header(file, expected, settings.encoding), expected, (), True)
+            choose_columns(
+                str(file), dialect_of(file, expected, settings.encoding).header, expected, (), True
+            )
         )
     return [
         name
@@ -132,10 +147,7 @@ def read_whole(
     path: Path | str, settings: ReadSettings, columns: Collection[str] = (), required: Collection[str] = ()
 ) -> pl.DataFrame:
     """All columns of one file, with each row's number in ROW. A ragged row is refused."""
-    path = Path(path)
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the name.")
-    batches = read_table([DataFile.at(path)], columns, settings, required=required, others=True)
+    batches = read_table([existing(path)], columns, settings, required=required, others=True)
     rows = pl.concat(batches, how="diagonal_relaxed")
     if REJECT in rows.columns and rows[REJECT].count():
         ragged = rows.drop_nulls(REJECT).row(0, named=True)

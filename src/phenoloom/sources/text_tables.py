@@ -22,19 +22,20 @@ from phenoloom.sources.header import HEAD_ROWS, find_header, usual_width
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 1 << 16
 _HIGH_BYTES = bytes(range(128, 256))
+_DISARMED = r"^'('*[=+\-@\t\r])"  # the apostrophe that keeps a spreadsheet from running a cell
 _RAGGED = "has more or fewer cells than the header"
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 
 @dataclass(frozen=True)
-class _Dialect:
+class Dialect:
     encoding: str
     separator: str
     header: list[str]
     header_lines: int  # down to the header's last
 
 
-def _encoding(file: DataFile) -> str:
+def encoding_of(file: DataFile) -> str:
     """Judged on the first stretch that is not plain ASCII, which may lie far down."""
     sample = next((block for block in file.blocks(_SAMPLE_BYTES) if not block.isascii()), b"")
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
@@ -52,9 +53,11 @@ def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.F
             f"{file} is larger than the limit of {limit >> 20} MB. Check that it is the right file."
         )
     try:
-        text = io.TextIOWrapper(io.BytesIO(b"".join(file.blocks())), encoding or _encoding(file)).read()
+        text = io.TextIOWrapper(io.BytesIO(b"".join(file.blocks())), encoding or encoding_of(file)).read()
     except UnicodeError:
         raise _not_text(file) from None
+    if "\0" in text:
+        raise _not_text(file)
     return text.removeprefix("\ufeff")
 
 
@@ -90,8 +93,8 @@ def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
     return [([cell.strip() for cell in row], reader.line_num) for row in reader]
 
 
-def _dialect(file: DataFile, expected: Collection[str], encoding: str | None) -> _Dialect:
-    encoding = encoding or _encoding(file)
+def dialect_of(file: DataFile, expected: Collection[str], encoding: str | None) -> Dialect:
+    encoding = encoding or encoding_of(file)
     lines = _head(file, encoding)
     if not any(map(str.strip, lines)):
         raise InputError(f"{file} is empty: it has not even a header. Export it again, or remove it.")
@@ -103,13 +106,10 @@ def _dialect(file: DataFile, expected: Collection[str], encoding: str | None) ->
             raise _too_long(file) from None
         at, named = find_header(rows, expected)
         width, share = usual_width(rows[at:])
+        header = [re.sub(_DISARMED, r"\1", cell) for cell in rows[at]]
         fit = (named, len(rows[at]) > 1, -at if named else 0, share, width)
-        candidates.append((fit, _Dialect(encoding, separator, rows[at], ends[at])))
+        candidates.append((fit, Dialect(encoding, separator, header, ends[at])))
     return max(candidates, key=lambda candidate: candidate[0])[1]
-
-
-def text_header(file: DataFile, expected: Collection[str], encoding: str | None) -> list[str]:
-    return _dialect(file, expected, encoding).header
 
 
 def text_batches(
@@ -119,7 +119,7 @@ def text_batches(
     encoding: str | None,
 ) -> Iterator[pl.DataFrame]:
     """The columns that `choose` picks from the header, as text. A ragged row comes with a REJECT."""
-    dialect = _dialect(file, expected, encoding)
+    dialect = dialect_of(file, expected, encoding)
     chosen = choose(dialect.header)
     last = len(dialect.header) - 1
     places = sorted({*chosen.values(), last})
@@ -144,7 +144,7 @@ def text_batches(
 
 
 def _parse(
-    file: DataFile, dialect: _Dialect, places: list[int], ragged: list[arrow_csv.InvalidRow]
+    file: DataFile, dialect: Dialect, places: list[int], ragged: list[arrow_csv.InvalidRow]
 ) -> Iterator[pl.DataFrame]:
     def set_aside(row: arrow_csv.InvalidRow) -> str:
         ragged.append(row)
@@ -183,7 +183,7 @@ def _parse(
             raise _not_text(file) from None
 
 
-def _mended(rows: list[arrow_csv.InvalidRow], dialect: _Dialect, places: list[int]) -> pl.DataFrame:
+def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int]) -> pl.DataFrame:
     """Rows with a spare separator at the end, or a space before a quoted cell, can still be read."""
     header = dialect.header
     width = max((at + 1 for at, name in enumerate(header) if name), default=0)
@@ -203,7 +203,7 @@ def _mended(rows: list[arrow_csv.InvalidRow], dialect: _Dialect, places: list[in
     return pl.DataFrame(records, schema=schema, orient="row")
 
 
-def _check_quotes(file: DataFile, dialect: _Dialect, cells: pl.DataFrame) -> None:
+def _check_quotes(file: DataFile, dialect: Dialect, cells: pl.DataFrame) -> None:
     """An open quote in the last column takes in the following rows, and leaves a table that looks whole."""
     last = cells[str(len(dialect.header) - 1)]
     broken = last.str.contains("\n", literal=True)
@@ -220,9 +220,9 @@ def _check_quotes(file: DataFile, dialect: _Dialect, cells: pl.DataFrame) -> Non
 
 
 def _as_typed(cells: pl.Series) -> pl.Series:
-    """Undo the quotes that follow a space, and the apostrophe that keeps a spreadsheet from running a cell."""
+    """Take off the quotes that follow a space, and the apostrophe before a formula."""
     if cells.str.starts_with(' "').any():
         cells = cells.str.replace(r'^ "([^"]*)" *$', "$1")
     if cells.str.starts_with("'").any():
-        cells = cells.str.replace(r"^'('*[=+\-@\t\r])", "$1")
+        cells = cells.str.replace(_DISARMED, "$1")
     return cells
