@@ -1,3 +1,38 @@
-"""phenoloom finds disease patterns and patient subgroups in health records, and says whether they are real."""
+"""phenoloom finds disease patterns and patient subgroups in health records, and says whether they are real.
+
+Each public name is imported on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from phenoloom.api import *  # noqa: F403
+    from phenoloom.records.store import Records as Records
+    from phenoloom.runtime.errors import InputError as InputError
+    from phenoloom.studies.result import Result as Result
+    from phenoloom.text.extraction import extract_terms as extract_terms
 
 __version__ = "0.1.0"
+
+_MODULES = {
+    "api": "apply compare comorbidity convert demo discover inspect journeys load onset read run screen "
+    "signatures terms topics",
+    "records.store": "Records",
+    "runtime.errors": "InputError",
+    "studies.result": "Result",
+    "text.extraction": "extract_terms",
+}
+_HOME = {name: module for module, names in _MODULES.items() for name in names.split()}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "models":
+        return import_module("phenoloom.models")
+    if name not in _HOME:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"phenoloom.{_HOME[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOME, "models"])

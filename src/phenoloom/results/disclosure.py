@@ -45,7 +45,9 @@ def hide_small(table: pl.DataFrame, min_cell: int, *declared: Counts) -> pl.Data
         mask = _hidden_cells(table, counts, min_cell, seed)
         for name in (counts.column, *counts.derived):
             hidden[name] = mask | hidden.get(name, False)
-    return table.with_columns(pl.when(pl.Series(~mask)).then(name).alias(name) for name, mask in hidden.items())
+    return table.with_columns(
+        pl.when(pl.Series(~mask)).then(name).alias(name) for name, mask in hidden.items()
+    )
 
 
 def _hidden_cells(table: pl.DataFrame, counts: Counts, min_cell: int, seed: Array | None) -> Array:

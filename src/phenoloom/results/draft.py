@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -19,7 +20,19 @@ from phenoloom.settings.study_file import recorded
 RESULT_FORMAT = 1
 # Integer columns with these names are counts, whether or not they were declared.
 COUNT_COLUMNS = frozenset(
-    {"patients", "stays", "deaths", "cases", "controls", "at_risk", "censored", "events", "rows", "count", "n"}
+    {
+        "patients",
+        "stays",
+        "deaths",
+        "cases",
+        "controls",
+        "at_risk",
+        "censored",
+        "events",
+        "rows",
+        "count",
+        "n",
+    }
 )
 
 
@@ -76,7 +89,7 @@ class Draft:
     def leave_out(self, title: str, reason: str) -> None:
         self._left_out[title] = reason
 
-    def finish(self, command: str, versions: Mapping[str, str], **inputs: object) -> ResultData:
+    def finish(self, command: str, versions: Mapping[str, str], **inputs: Path | None) -> ResultData:
         """`inputs` are what the study file needs beside the settings, such as the result that was applied."""
         attrition = self.tables["attrition"].to_dicts() if "attrition" in self.tables else []
         data = self.records.provenance if self.records is not None else None
@@ -86,12 +99,16 @@ class Draft:
             "command": command,
             "version": __version__,
             "versions": versions,
-            "inputs": {"data": data and data.source, **inputs},
+            "inputs": {"data": data and data.source}
+            | {name: path and str(path) for name, path in inputs.items()},
             "data": data and {"format": data.format, "time": data.time_kind, "fingerprint": data.fingerprint},
             "settings": recorded(self.settings),
             "cohort": {"patients": attrition[-1]["patients"] if attrition else None, "attrition": attrition},
             "metrics": self.metrics,
-            "warnings": [*self._warnings, *(f"{part} left out. {why}" for part, why in self._left_out.items())],
+            "warnings": [
+                *self._warnings,
+                *(f"{part} left out. {why}" for part, why in self._left_out.items()),
+            ],
             "left_out": self._left_out,
             "facts": self.facts,
         }

@@ -86,7 +86,9 @@ def _read_patients(path: Path) -> pl.DataFrame:
 
 def _names_text(names: Mapping[str, Mapping[int, str]]) -> str:
     tables = {kind: {str(number): name for number, name in each.items()} for kind, each in names.items()}
-    return "# Edit these names, then redraw the report with: phenoloom report FOLDER\n" + tomli_w.dumps(tables)
+    return "# Edit these names, then redraw the report with: phenoloom report FOLDER\n" + tomli_w.dumps(
+        tables
+    )
 
 
 def _read_names(path: Path) -> dict[str, dict[int, str]]:
@@ -94,6 +96,8 @@ def _read_names(path: Path) -> dict[str, dict[int, str]]:
         return {}
     names = read_toml(path)
     try:
-        return {kind: {int(number): str(name) for number, name in each.items()} for kind, each in names.items()}
+        return {
+            kind: {int(number): str(name) for number, name in each.items()} for kind, each in names.items()
+        }
     except (ValueError, AttributeError):
         raise InputError(f'{path} should hold lines such as 1 = "Heart failure" under [factor].') from None

@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
 from phenoloom.runtime.errors import InputError
-from phenoloom.runtime.progress import track
+from phenoloom.runtime.progress import showing, track
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,6 +45,22 @@ def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[N
         client = stack.enter_context(_connect(scheduler)) if scheduler else outer.client
         token = _workers.set(_Workers(jobs or outer.threads, client))
         stack.callback(_workers.reset, token)
+        yield
+
+
+class _Running(Protocol):
+    @property
+    def jobs(self) -> int | None: ...
+    @property
+    def scheduler(self) -> str | None: ...
+    @property
+    def quiet(self) -> bool: ...
+
+
+@contextmanager
+def working(settings: _Running) -> Iterator[None]:
+    """The workers and the progress display that a command's options ask for."""
+    with workers(settings.jobs, settings.scheduler), showing(not settings.quiet):
         yield
 
 

@@ -1,5 +1,6 @@
 """Output that appears whole or not at all."""
 
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,14 @@ def check_folder(out: Path, overwrite: bool, is_ours: Callable[[Path], bool]) ->
         )
     if not overwrite:
         raise InputError(f"{out} is not empty. Name another folder, or replace it with --overwrite.")
+
+
+def protect_inputs(out: Path, *inputs: object) -> None:
+    """Refuse output that would replace an input. Values that are no existing path are passed over."""
+    for each in inputs:
+        found = isinstance(each, str | Path) and os.path.exists(each)  # noqa: PTH110 (never raises)
+        if found and Path(str(each)).resolve().is_relative_to(out.resolve()):
+            raise InputError(f"Writing {out} would replace the input {each}. Name another place with -o.")
 
 
 def _beside(out: Path, kind: str) -> Path:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, Self, TypeAlias, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic.fields import FieldInfo
@@ -19,9 +19,15 @@ def option(default: Any, help: str, metavar: str | None = None, **limits: Any) -
     return Field(default, description=help, json_schema_extra={"metavar": metavar}, **limits)
 
 
-def metavar(field: FieldInfo) -> str | None:
+def metavar(field: FieldInfo) -> str:
     extra: Any = field.json_schema_extra or {}
-    return str(extra["metavar"]) if extra.get("metavar") else None
+    return str(extra.get("metavar") or "|".join(_choices(field.annotation)) or "VALUE")
+
+
+def _choices(annotation: object) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return [str(choice) for choice in get_args(annotation)]
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
 def flag(name: str) -> str:

@@ -30,7 +30,7 @@ def with_absolute_paths(values: Mapping[str, Any], kind: type[Options], folder: 
     """Resolve each option that names an existing file against a folder."""
     resolved = dict(values)
     for name, field in kind.model_fields.items():
-        hint, value = metavar(field) or "", values.get(name)
+        hint, value = metavar(field), values.get(name)
         if isinstance(value, str) and ("FILE" in hint or "CODES" in hint):
             with suppress(OSError, ValueError):  # A long list of codes is too long to be a file's name.
                 if (folder / value).is_file():
@@ -40,7 +40,9 @@ def with_absolute_paths(values: Mapping[str, Any], kind: type[Options], folder: 
 
 def recorded(settings: Options) -> dict[str, Any]:
     """Every option that bears on the result, defaults included, as a later release may change those."""
-    values = settings.model_dump(mode="json", by_alias=True, exclude={*RunSettings.model_fields, "dry_run"})
+    values = settings.model_dump(mode="json", by_alias=True, exclude=set(RunSettings.model_fields))
+    if not values.get("dry_run"):
+        values.pop("dry_run", None)
     return with_absolute_paths(values, type(settings), Path())
 
 

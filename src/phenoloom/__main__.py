@@ -1,0 +1,5 @@
+import sys
+
+from phenoloom.cli.main import main
+
+sys.exit(main())

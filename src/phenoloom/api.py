@@ -1,0 +1,179 @@
+"""The public functions. Options have the command line's names, with underscores; `--from` is `from_`.
+
+`data` is a folder, a zip, a file, a database URL, `Records`, or Polars or pandas frames by table name.
+"""
+
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from phenoloom.runtime.errors import InputError, suggestion
+from phenoloom.settings.commands import COMMANDS, STUDIES
+from phenoloom.settings.study_file import read_study, with_absolute_paths
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from phenoloom.records.store import Records
+    from phenoloom.studies.result import Result
+
+Place: TypeAlias = str | PathLike[str]
+
+
+def _settings(command: str, options: dict[str, Any]) -> Any:
+    return COMMANDS[command].settings().check(options)
+
+
+def _study(name: str, data: Any, options: dict[str, Any]) -> "Result":
+    settings = _settings(name, options)
+    from phenoloom.studies.running import run_study
+
+    return run_study(name, data, settings)
+
+
+def _cohort(data: Any, settings: Any) -> "Records":
+    from phenoloom.cohorts.cohort import select
+    from phenoloom.sources.read import read
+
+    return select(read(data, settings), settings).records
+
+
+def read(data: Any = None, **options: Any) -> "Records":
+    """Read a dataset once, for several studies. Frames may also be named: `read(patients=..., labs=...)`."""
+    from phenoloom.records.schema import TABLES
+    from phenoloom.settings.reading import ReadSettings
+    from phenoloom.sources.read import read
+
+    if data is None:
+        data = {name: options.pop(name) for name in ("patients", *TABLES) if name in options}
+    return read(data, ReadSettings.check(options))
+
+
+def topics(data: Any, **options: Any) -> "Result":
+    """Find diseases that cluster beyond age and sex, and the patient subgroups that they make."""
+    return _study("topics", data, options)
+
+
+def journeys(data: Any, **options: Any) -> "Result":
+    """Turn hospital stays into vectors, cluster them, and predict death from their first hours."""
+    return _study("journeys", data, options)
+
+
+def signatures(data: Any, **options: Any) -> "Result":
+    """Find independent sources of disease, and attribute an outcome to them."""
+    return _study("signatures", data, options)
+
+
+def screen(data: Any, **options: Any) -> "Result":
+    """Detect a disease by clustering routine labs. `data` may also be one wide table."""
+    return _study("screen", data, options)
+
+
+def onset(data: Any, **options: Any) -> "Result":
+    """Predict a diagnosis years ahead, with and without notes."""
+    return _study("onset", data, options)
+
+
+def discover(data: Any, **options: Any) -> "Result":
+    """Run every study that the data supports. `studies={"topics": {"topics": 20}}` sets one's own options."""
+    settings = _settings("discover", options)
+    from phenoloom.studies.discovery.steps import discover
+
+    return discover(data, settings)
+
+
+def demo(out: Place = "demo", **options: Any) -> "Result":
+    """Simulate a population into `out/patients/simulated`, and write the results of all studies to `out`."""
+    settings = _settings("demo", options)
+    from phenoloom.studies.discovery.demo import demo
+
+    return demo(Path(out), settings)
+
+
+def load(folder: Place) -> "Result":
+    """Open a saved result. Its patients folder may be absent."""
+    from phenoloom.studies.result import Result
+
+    return Result.load(Path(folder))
+
+
+def _opened(result: "Result | Place") -> "Result":
+    return load(result) if isinstance(result, str | PathLike) else result
+
+
+def apply(result: "Result | Place", data: Any, **options: Any) -> "Result":
+    """Score new patients with a result's model, and validate it where they have outcomes."""
+    settings = _settings("apply", options)
+    from phenoloom.studies.running import apply_model
+
+    return apply_model(_opened(result), data, settings)
+
+
+def compare(first: "Result | Place", second: "Result | Place", **options: Any) -> "Result":
+    """Match the factors and subgroups of two results, from their public parts alone."""
+    settings = _settings("compare", options)
+    from phenoloom.studies.comparison.steps import compare
+
+    return compare(_opened(first), _opened(second), settings)
+
+
+def inspect(data: Any, **options: Any) -> "Result":
+    """The data audit as a report, under disclosure control."""
+    settings = _settings("inspect", options)
+    from phenoloom.studies.running import inspect
+
+    return inspect(data, settings)
+
+
+def run(study: Place, **options: Any) -> "Result":
+    """Run a study file. Options given here replace the file's, and `data` replaces its data."""
+    path = Path(study)
+    values = read_study(path)
+    name = values.pop("study")
+    known = ("discover", *STUDIES, "apply", "compare", "inspect")
+    if name not in known:
+        raise InputError(
+            f"{path} names the study {name!r}, not one of {', '.join(known)}.{suggestion(name, known)}"
+        )
+    command, inputs = COMMANDS[name], []
+    for key in command.inputs:
+        given, written = options.pop(key, None), values.pop(key, None)
+        if given is None and not isinstance(written, str):
+            raise InputError(f'{path} does not say where its {key} is. Add a line such as: {key} = "folder"')
+        inputs.append(given if given is not None else written if "://" in written else path.parent / written)
+    values = with_absolute_paths(values, command.settings(), path.parent)
+    result: Result = globals()[name](*inputs, **{**values, **options})
+    return result
+
+
+def comorbidity(data: Any, **options: Any) -> "pl.DataFrame":
+    """One row for each patient: Elixhauser's count, Charlson's score, and a 0/1 column for each category."""
+    settings = _settings("comorbidity", options)
+    from phenoloom.features.comorbidity import comorbidity
+    from phenoloom.runtime.shards import working
+
+    with working(settings):
+        return comorbidity(_cohort(data, settings))
+
+
+def terms(data: Any, **options: Any) -> "pl.DataFrame":
+    """The `terms` table of a dataset's notes."""
+    settings = _settings("terms", options)
+    from phenoloom.runtime.shards import working
+    from phenoloom.text.terms import terms_table
+
+    with working(settings):
+        return terms_table(_cohort(data, settings), settings)
+
+
+def convert(data: Any, out: Place, **options: Any) -> Path:
+    """Write the data as a store that studies open without parsing (valid MEDS), or in the plain layout."""
+    settings = _settings("convert", options)
+    from phenoloom.runtime.shards import working
+    from phenoloom.runtime.staging import protect_inputs
+    from phenoloom.sources.convert import convert
+
+    protect_inputs(Path(out), data)
+    with working(settings):
+        convert(_cohort(data, settings), Path(out), settings.to, settings.overwrite)
+    return Path(out)

@@ -1,0 +1,61 @@
+"""What each study claims, and how far its own checks bear it out."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from phenoloom.report.wording import estimate, p_value
+from phenoloom.results.data import ResultData
+
+VERDICTS = ("Holds", "Holds in part", "Does not hold")
+HOLDS, IN_PART, FAILS = range(3)
+
+
+class Claim(NamedTuple):
+    verdict: int
+    study: str
+    claim: str
+    evidence: str
+
+
+def claims(studies: Mapping[str, ResultData]) -> list[Claim]:
+    """The most trustworthy first. At equal verdicts, a test on held-out patients outranks stability."""
+    checks = (_prediction, _factors, _subgroups, _survival)
+    found = [claim for check in checks for result in studies.values() for claim in check(result)]
+    return sorted(found, key=lambda claim: claim.verdict)
+
+
+def _prediction(result: ResultData) -> Iterator[Claim]:
+    metrics = result.metrics
+    if metrics.get("auc") is None:
+        return
+    evidence = f"AUC {estimate(metrics['auc'], metrics['auc_low'], metrics['auc_high'])} on held-out patients"
+    floor = result.tables["performance"].filter(role="floor").head(1).to_dicts()
+    beats_floor = bool(floor) and (floor[0]["gain_low"] or 0) > 0
+    if floor:
+        evidence += f"; age and sex alone give {floor[0]['auc']:.2f}"
+    verdict = FAILS if metrics["auc_low"] <= 0.5 else HOLDS if beats_floor else IN_PART
+    yield Claim(verdict, result.study, "It predicts its outcome, and better than age and sex", evidence)
+
+
+def _factors(result: ResultData) -> Iterator[Claim]:
+    total, stable = result.metrics.get("factors"), result.metrics.get("stable_factors")
+    if total and stable is not None:
+        verdict = HOLDS if stable >= 0.75 * total else IN_PART if stable else FAILS
+        claim = f"Its {total:,} {result.study} are real patterns"
+        yield Claim(verdict, result.study, claim, f"{stable:,} of them recur when the model is fitted again")
+
+
+def _subgroups(result: ResultData) -> Iterator[Claim]:
+    if total := result.metrics.get("subgroups"):
+        stable = result.metrics.get("stable")
+        evidence = "They pass the checks of stability" if stable else "They only slice a continuum"
+        yield Claim(HOLDS if stable else FAILS, result.study, f"Its {total} subgroups are distinct", evidence)
+
+
+def _survival(result: ResultData) -> Iterator[Claim]:
+    if (p := result.metrics.get("survival_p")) is not None:
+        verdict = FAILS if p >= 0.05 else HOLDS if result.metrics.get("stable") else IN_PART
+        evidence = f"Cox model adjusted for age and sex, {p_value(p)}"
+        if verdict == IN_PART:
+            evidence += "; but the subgroups are not stable"
+        yield Claim(verdict, result.study, "Survival differs between its subgroups", evidence)

@@ -1,0 +1,1 @@
+"""Analyses that several studies share: each writes its tables to a draft, and draws them from a result."""

@@ -1,0 +1,195 @@
+"""Judging a prediction on held-out patients, beside its comparators. `prediction_report` draws it."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds, risk_bins
+from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference, average_precision
+from phenoloom.evaluate.intervals import UNKNOWN
+from phenoloom.results.disclosure import Counts, is_small
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+
+FLOOR, CEILING = "Age and sex alone", "LightGBM on plain summaries"
+
+
+class Predictor(NamedTuple):
+    """The study's own model comes first. A floor that is also the baseline needs no second entry."""
+
+    name: str
+    role: Literal["study", "baseline", "floor", "ceiling", "other"]
+    risk: Array  # calibrated, one for each row
+
+
+def add_prediction(
+    draft: Draft,
+    rows: pl.DataFrame,
+    predictors: Sequence[Predictor],
+    *,
+    threshold: float | None = None,
+    flagged: Array | None = None,
+    lead: float | None = None,
+) -> None:
+    """Publish the figures for held-out rows: patient_id, label, age, sex, race and, if any, weight.
+
+    Those at or above `threshold` are flagged, or those that `flagged` marks. A study with several leads calls
+    this for each, the shortest first: the first call gives the headline metrics.
+    """
+    weight = rows["weight"].to_numpy() if "weight" in rows.columns else None
+    outcomes = Outcomes.of(rows["label"].to_numpy(), weight, rows["patient_id"].rank("dense").to_numpy())
+    headline = "auc" not in draft.metrics
+    if headline:
+        draft.metrics |= {"auc": None, "auc_baseline": None}
+    if not outcomes.has_both_classes:
+        lack = "every one of them has" if outcomes.label.any() else "none of them has"
+        part = "AUC" if lead is None else f"AUC at lead {lead:g}"
+        draft.leave_out(part, f"It needs test patients with and without the outcome, and {lack} it.")
+        return
+
+    def publish(name: str, table: pl.DataFrame, *counts: Counts) -> None:
+        if lead is not None:
+            table = table.select(pl.lit(lead).alias("lead"), pl.all())
+        draft.table(name, table, *counts, append=True)
+
+    risk = predictors[0].risk
+    open_counts = not is_small(np.bincount(outcomes.label), draft.min_cell).any()
+    performance = _performance(outcomes, predictors, open_counts)
+    publish("performance", performance)
+    publish("test_set", _test_set(outcomes, risk), Counts("rows"), _CASES)
+    if headline:
+        draft.metrics |= _headline(performance)
+    if not open_counts:
+        draft.warn(
+            f"Fewer than {draft.min_cell} of the test patients have the outcome, or lack it"
+            + ("" if lead is None else f", at lead {lead:g}")
+            + ". The AUC is very uncertain, and the curves and rates that would show the count are hidden."
+        )
+        return
+    if threshold is not None:
+        flagged = risk >= threshold
+    if flagged is not None:
+        point, whole = _operating_point(outcomes, flagged, draft.min_cell)
+        publish("operating_point", point)
+        threshold = threshold if whole else None
+        if headline:
+            draft.metrics["accuracy"] = point.filter(measure="accuracy")["value"].item()
+    publish("risk_curves", _curves(outcomes, predictors, draft.min_cell, threshold))
+    by_group = _by_group(rows, outcomes, risk, draft.min_cell)
+    publish("performance_by_group", by_group, Counts("rows", sums=[["by"]]), _GROUP_CASES)
+
+
+_OBSERVED = ("observed", "observed_low", "observed_high", "mean_risk")
+_CASES = Counts("cases", of="rows", derived=(*_OBSERVED, "calibration_slope"))
+_GROUP_CASES = Counts("cases", of="rows", sums=[["by"]], derived=(*_OBSERVED, "auc", "auc_low", "auc_high"))
+
+
+def _performance(outcomes: Outcomes, predictors: Sequence[Predictor], open_counts: bool) -> pl.DataFrame:
+    """`gain` is the study's AUC less this model's, on the same rows."""
+    rows = []
+    for name, role, risk in predictors:
+        gain, p = auc_difference(outcomes, predictors[0].risk, risk) if role != "study" else (UNKNOWN, np.nan)
+        brier = np.average((risk - outcomes.label) ** 2, weights=outcomes.weight)
+        rows.append(
+            {
+                "model": name,
+                "role": role,
+                **auc(outcomes, risk).columns("auc"),
+                **gain.columns("gain"),
+                "p": p,
+                **(average_precision(outcomes, risk) if open_counts else UNKNOWN).columns("pr_auc"),
+                "brier": brier if open_counts else np.nan,
+            }
+        )
+    return pl.DataFrame(rows)
+
+
+def _headline(performance: pl.DataFrame) -> dict[str, float]:
+    by_role = {row["role"]: row for row in performance.iter_rows(named=True)}
+    names = {
+        "auc": by_role["study"],
+        "auc_baseline": by_role.get("baseline") or by_role.get("floor"),
+        "auc_floor": by_role.get("floor"),
+        "auc_ceiling": by_role.get("ceiling"),
+    }
+    return {
+        name + end: row["auc" + end] for name, row in names.items() if row for end in ("", "_low", "_high")
+    }
+
+
+def _counts_and_rates(outcomes: Outcomes, risk: Array) -> dict[str, float]:
+    return {
+        "rows": len(risk),
+        "cases": int(outcomes.label.sum()),
+        **outcomes.share(outcomes.label).columns("observed"),
+        "mean_risk": float(np.average(risk, weights=outcomes.weight)),
+    }
+
+
+def _test_set(outcomes: Outcomes, risk: Array) -> pl.DataFrame:
+    slope = Logistic.fit(log_odds(risk), outcomes.label, outcomes.weight).coefficients[1]
+    repeated = bool(outcomes.patient.max() + 1 < len(risk))
+    return pl.DataFrame(
+        [{**_counts_and_rates(outcomes, risk), "calibration_slope": slope, "repeated": repeated}]
+    )
+
+
+def _operating_point(outcomes: Outcomes, flagged: Array, min_cell: int) -> tuple[pl.DataFrame, bool]:
+    """The measures, and whether all can be shown: with the cases known, any two give all four cells."""
+    measures = at_threshold(outcomes, flagged)
+    whole = not is_small(np.bincount(2 * outcomes.label + flagged), min_cell).any()
+    if not whole:
+        errors_hidden = is_small(np.bincount(flagged != outcomes.label), min_cell).any()
+        measures = dict.fromkeys(measures, UNKNOWN) | (
+            {} if errors_hidden else {"accuracy": measures["accuracy"]}
+        )
+    prevalence = outcomes.share(outcomes.label).value
+    measures["majority_rate"] = outcomes.share(outcomes.label == (prevalence > 0.5))
+    return pl.DataFrame([{"measure": name, **each._asdict()} for name, each in measures.items()]), whole
+
+
+def _curves(
+    outcomes: Outcomes, predictors: Sequence[Predictor], min_cell: int, threshold: float | None
+) -> pl.DataFrame:
+    return pl.concat(
+        risk_bins(outcomes, risk, min_cell, threshold if role == "study" else None).select(
+            pl.lit(name).alias("model"), pl.lit(role).alias("role"), pl.all()
+        )
+        for name, role, risk in predictors
+        if role != "other"
+    )
+
+
+def _by_group(rows: pl.DataFrame, outcomes: Outcomes, risk: Array, min_cell: int) -> pl.DataFrame:
+    age, race = pl.col("age"), pl.col("race").cast(pl.String)
+    groups = rows.select(
+        pl.col("sex").cast(pl.String).replace({"F": "Female", "M": "Male"}).alias("Sex"),
+        pl.coalesce(
+            pl.when(age >= start).then(pl.lit(band))
+            for start, band in ((80, "80 and over"), (65, "65 to 79"), (45, "45 to 64"), (0, "0 to 44"))
+        ).alias("Age"),
+        # The name of a rare group is itself a disclosure.
+        pl.when(race.is_null() | (pl.col("patient_id").n_unique().over(race) >= min_cell))
+        .then(race)
+        .otherwise(pl.lit("Smaller groups"))
+        .alias("Race"),
+    ).fill_null("Not known")
+    table = []
+    for by in groups:
+        for level in by.unique().sort():
+            inside = (by == level).to_numpy()
+            figures = _counts_and_rates(outcomes.rows(inside), risk[inside])
+            area = auc(outcomes.rows(inside), risk[inside]).columns("auc")
+            table.append({"by": by.name, "group": level, **figures, **area})
+    return pl.DataFrame(table).filter(pl.len().over("by") > 1)
+
+
+def recalibrate(draft: Draft, label: Array, risk: Array, weight: Array | None = None) -> Logistic:
+    """Refit the calibration to a new site's outcomes. Call the result's `risk` on `log_odds(risk)`."""
+    fitted = calibrate(log_odds(risk), label, weight)
+    if not is_small(np.bincount(label.astype(int)), draft.min_cell).any():
+        intercept, slope = fitted.coefficients
+        draft.table("recalibration", pl.DataFrame({"intercept": [intercept], "slope": [slope]}), append=True)
+    return fitted
