@@ -11,7 +11,9 @@ from phenoloom.records.folder import is_store, open_store
 from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources import mapped, mimic, plain, synthea
+from phenoloom.sources import fhir, mapped, meds, mimic, omop, plain, synthea
+from phenoloom.sources.database_urls import parse_url
+from phenoloom.sources.databases import database_at, database_in
 from phenoloom.sources.extract import Extract, existing
 from phenoloom.sources.feed import Dataset
 from phenoloom.sources.loading import load
@@ -32,6 +34,8 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
             f"The data is a {type(data).__name__}. Give a path, a database URL, or frames by table name, such as "
             '{"patients": people, "diagnoses": codes}.'
         )
+    if url := parse_url(os.fspath(data)):
+        return _read_extract(database_at(url), settings, url.shown)
     path = Path(data).expanduser()
     if not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the name.")
@@ -41,16 +45,20 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
     if path.suffix.lower() == ".toml" and path.is_file():
         path, settings = path.parent, settings.model_copy(update={"mapping": str(path)})
     with tempfile.TemporaryDirectory(prefix="phenoloom-", ignore_cleanup_errors=True) as scratch:
-        extract = Extract(path, Path(scratch))
-        mapping = _mapping(extract, settings)
-        if mapping:
-            settings = _with_defaults(settings, mapping)
-        if mapping and mapping.sections:
-            return load(mapped.dataset(extract, mapping, settings), settings, source)
-        dataset = _recognised(extract, settings)
-        if mapping and mapping.time_kind:
-            dataset = replace(dataset, time_kind=mapping.time_kind)
-        return load(dataset, settings, source)
+        return _read_extract(Extract(path, Path(scratch)), settings, source)
+
+
+def _read_extract(extract: Extract, settings: ReadSettings, source: str) -> Records:
+    mapping = _mapping(extract, settings)
+    if mapping:
+        settings = _with_defaults(settings, mapping)
+    if mapping and mapping.sections:
+        tables = extract if extract.tables else database_in(extract) or extract
+        return load(mapped.dataset(tables, mapping, settings), settings, source)
+    dataset = _recognised(extract, settings)
+    if mapping and mapping.time_kind:
+        dataset = replace(dataset, time_kind=mapping.time_kind)
+    return load(dataset, settings, source)
 
 
 def _mapping(extract: Extract, settings: ReadSettings) -> MappingFile | None:
@@ -69,12 +77,16 @@ def _with_defaults(settings: ReadSettings, mapping: MappingFile) -> ReadSettings
 
 
 def _recognised(extract: Extract, settings: ReadSettings) -> Dataset:
-    for layout in (mimic, synthea):
+    for layout in (omop, meds, mimic, synthea):
         if layout.recognises(extract, settings):
             dataset: Dataset = layout.dataset(extract, settings)
             return dataset
     if plain.tables_in(extract):
         return plain.dataset(extract, settings)
+    if database := database_in(extract):
+        return _recognised(database, settings)
+    if fhir.recognises(extract, settings):
+        return fhir.dataset(extract, settings)
     found = ", ".join(file.name for file in extract.files[:8]) or "no files"
     raise InputError(
         f"{extract.root} is in no layout that phenoloom knows; it holds {found}. Name its tables patients, "
