@@ -24,6 +24,8 @@ _SENTINELS = tuple(
 _EXTREME, _WILD = 4, 10
 # Results that lie this many times as far out as all before them are apart from the rest.
 _APART = 5
+# However low --min-cell is, a few patients must not set the limits that judge them.
+MIN_PATIENTS = 11
 
 
 class Range(NamedTuple):
@@ -52,11 +54,23 @@ class Tally(NamedTuple):
         return list(map(float, self.values[np.searchsorted(cumulative, np.array(shares) * cumulative[-1])]))
 
 
-def tally_values(results: pl.DataFrame) -> pl.DataFrame:
-    """Count `code`, `patient_id` and `value` to four digits, so that a population's tally stays small."""
+def _finite(results: pl.DataFrame) -> pl.DataFrame:
+    """Values to four digits, so that a population's tally stays small."""
     value = pl.col("value")
     rounded = pl.when(value.is_in(_SENTINELS)).then(value).otherwise(value.round_sig_figs(4))
-    finite = results.lazy().filter(value.is_finite()).select("code", "patient_id", value=rounded).collect().lazy()
+    return results.filter(value.is_finite()).with_columns(rounded)
+
+
+def tally_column(values: Array) -> Tally:
+    """The tally of one value a patient."""
+    distinct, rows = np.unique(_finite(pl.DataFrame({"value": values.astype(float)}))["value"], return_counts=True)
+    return Tally(distinct, rows, rows, rows)
+
+
+def tally_values(results: pl.DataFrame) -> pl.DataFrame:
+    """The tallies of some labs, with a row for each `code` and `value`. Those of different patients add up."""
+    value = pl.col("value")
+    finite = _finite(results.select("code", "patient_id", "value")).lazy()
     ends = finite.group_by("code", "patient_id").agg(lowest=value.min(), highest=value.max())
     counts = [
         finite.group_by("code", "value").len("rows"),
@@ -109,6 +123,7 @@ def possible(tally: Tally, test: str, unit: str | None) -> tuple[float, float] |
 
 def plausible_range(tally: Tally, test: str, unit: str | None, min_patients: int) -> Range:
     """Each limit is a constant of physiology, or a rounded multiple of a value that `min_patients` reach."""
+    min_patients = max(min_patients, MIN_PATIENTS)
     marks = sentinels(tally)
     tally = tally.where(~np.isin(tally.values, marks))
     limits = possible(tally, test, unit)

@@ -16,13 +16,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from phenoloom.audit.ranges import Range, add_tallies, each_tally, plausible_range, tally_values
+from phenoloom.audit.ranges import Range, add_tallies, each_tally, plausible_range, tally_column, tally_values
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import sum_shards
 
-# However low --min-cell is, a few patients must not be able to set the limits that judge them.
-_MIN_PATIENTS = 11
 _LIMITS = ("floor", "low", "high", "ceiling")
 
 
@@ -45,28 +43,23 @@ class Bounds:
         tallies = sum_shards(_tally, training.shards(), add=add_tallies)
         units = dict(training.gather(_units).iter_rows())
         names = dict(training.labels.filter(pl.col("table") == "labs").select("code", "label").iter_rows())
-        return cls._of_tallies(tallies, names, units, min_cell)
+        return cls(
+            {
+                code: plausible_range(tally, names.get(code) or code, units.get(code), min_cell)
+                for code, tally in each_tally(tallies)
+                if tally.highest.sum() >= min_cell  # A rarer test's name would be disclosed.
+            }
+        )
 
     @classmethod
     def of_columns(cls, training: Array, names: Sequence[str], min_cell: int) -> "Bounds":
         """From one row a patient, with NaN where a value is missing. Names may start with `lab:`."""
-        tallies = [
-            tally_values(pl.DataFrame({"value": column}).with_row_index("patient_id").with_columns(code=pl.lit(name)))
-            for name, column in zip(names, training.T.astype(np.float64), strict=True)
-        ]
-        tests = {name: name.removeprefix("lab:") for name in names}
-        return cls._of_tallies(pl.concat(tallies), tests, {}, min_cell) if tallies else cls({})
-
-    @classmethod
-    def _of_tallies(
-        cls, tallies: pl.DataFrame, names: Mapping[str, str], units: Mapping[str, str], min_cell: int
-    ) -> "Bounds":
-        least = max(min_cell, _MIN_PATIENTS)
+        tallies = dict(zip(names, map(tally_column, training.T), strict=True))
         return cls(
             {
-                code: plausible_range(tally, names.get(code) or code, units.get(code), least)
-                for code, tally in each_tally(tallies)
-                if tally.highest.sum() >= min_cell  # A rarer test's name would be disclosed.
+                name: plausible_range(tally, name.removeprefix("lab:"), None, min_cell)
+                for name, tally in tallies.items()
+                if tally.highest.sum() >= min_cell
             }
         )
 

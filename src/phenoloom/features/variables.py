@@ -32,9 +32,7 @@ def _with_system(events: pl.LazyFrame) -> pl.LazyFrame:
 
 def with_variables(events: pl.DataFrame, table: str, grouping: Grouping) -> pl.DataFrame:
     """Some of a table's events, in their order, with a `variable` column. One in two groups has two rows."""
-    keys = [name for name in _CODE if name in events.columns]
-    variables = grouping.variables(table, events.select(keys).unique()).select(*keys, "variable")
-    return events.join(variables, on=keys, nulls_equal=True, maintain_order="left_right")
+    return grouping.with_variables(table, events)
 
 
 def variable_events(

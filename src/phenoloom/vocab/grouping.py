@@ -56,6 +56,12 @@ class Grouping:
         rest = codes.join(grouped, on=["system", "code"], how="anti", nulls_equal=True)
         return pl.concat([grouped, _own_variables(table, rest, labels)]).sort("variable", "system", "code")
 
+    def with_variables(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        """A table's events, in their order, with a `variable` column. One in two groups has two rows."""
+        keys = [name for name in ("system", "code") if name in events.columns]
+        variables = self.variables(table, events.select(keys).unique()).select(*keys, "variable")
+        return events.join(variables, on=keys, nulls_equal=True, maintain_order="left_right")
+
     def _grouped(self, table: str, codes: pl.DataFrame) -> pl.DataFrame:
         rules = self.rules.filter(pl.col("table") == table)
         icd_rules = rules.with_columns(family=family(_system)).drop_nulls("family")

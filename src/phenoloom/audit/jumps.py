@@ -1,0 +1,119 @@
+"""Sudden changes over calendar time: a feed that stops, a new way of coding, a new assay."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
+from typing import NamedTuple
+
+import polars as pl
+
+from phenoloom.audit.concerns import Concern
+
+_CHECK = "jumps over time"
+# A period with fewer patients says little.
+_MIN_PATIENTS = 20
+
+
+class _Step(NamedTuple):
+    at: int  # the first period at the new level
+    before: float
+    after: float
+
+
+def _sharpest_step(levels: Sequence[float], noise: float) -> _Step | None:
+    """The largest move between two flat stretches, with one period allowed for the change.
+
+    A move is four times the wobble on either side of it, which a steady trend never is.
+    """
+    steps = []
+    for at in range(2, len(levels) - 2):
+        before, after = levels[max(0, at - 3) : at], levels[at + 1 : at + 4]
+        old, new = median(before), median(after)
+        if abs(new - old) > 4 * max(max(before) - min(before), max(after) - min(after), 2 * noise):
+            steps.append(_Step(at + (abs(levels[at] - old) < abs(levels[at] - new)), old, new))
+    return max(steps, key=lambda step: abs(step.after - step.before), default=None)
+
+
+def _count_step(counts: Sequence[float], clumping: float, least: float) -> tuple[int, str] | None:
+    """When counts change `least`-fold, and how. The root of a count of clumps has a noise of a half."""
+    step = _sharpest_step([math.sqrt(count) for count in counts], math.sqrt(clumping) / 2)
+    if step is None:
+        return None
+    smaller, larger = sorted([step.before**2, step.after**2])
+    if larger < least * smaller:
+        return None
+    rose = step.after > step.before
+    if larger > 20 * smaller:
+        return step.at, "all but start" if rose else "all but stop"
+    return step.at, f"{'rise' if rose else 'fall'} about {larger / smaller:.0f}-fold"
+
+
+def _when(quarter: int) -> str:
+    return f"quarter {quarter % 4 + 1} of {quarter // 4}"
+
+
+def _span(activity: pl.DataFrame) -> list[int]:
+    """The quarters from the first to the last that have enough patients, less these two, which are partial."""
+    busy = activity.filter(pl.col("patients") >= _MIN_PATIENTS)["quarter"].to_list()
+    return list(range(min(busy) + 1, max(busy))) if busy else []
+
+
+def _series(rows: pl.DataFrame, quarters: Sequence[int], column: str = "rows") -> list[float]:
+    counts = dict(rows.select("quarter", column).iter_rows())
+    return [counts.get(quarter, 0) for quarter in quarters]
+
+
+def volume_jumps(activity: pl.DataFrame) -> Iterator[Concern]:
+    """Tables whose rows double or halve at a stroke, or are missing for a while."""
+    quarters = _span(activity)
+    for rows in activity.sort("table").partition_by("table", maintain_order=True):
+        table, patients = rows["table"][0], _series(rows, quarters, "patients")
+        clumping = 2 * rows["rows"].sum() / rows["patients"].sum()
+        if step := _count_step(_series(rows, quarters), float(clumping), least=2):
+            yield Concern(_CHECK, table, f"Rows of {table} {step[1]} in {_when(quarters[step[0]])}.")
+            continue
+        for at in range(1, len(quarters) - 1):
+            around = min(patients[at - 1], max(patients[at + 1 : at + 4]))
+            if around >= 50 and patients[at] < around / 10:
+                yield Concern(_CHECK, table, f"Rows of {table} go missing in {_when(quarters[at])}.")
+                break
+
+
+def frequency_jumps(
+    frequencies: pl.DataFrame, activity: pl.DataFrame, names: Mapping[str, str], patients: Mapping[str, int]
+) -> Iterator[Concern]:
+    """Diagnoses whose share of all diagnoses changes threefold at a stroke."""
+    busy = activity.filter(pl.col("table") == "diagnoses", pl.col("patients") >= _MIN_PATIENTS).sort("quarter")
+    quarters, totals = busy["quarter"].to_list(), busy["rows"].to_list()
+    if not quarters:
+        return
+    usual = median(totals)
+    # A thin quarter's share is too noisy to scale up.
+    kept = [(quarter, usual / total) for quarter, total in zip(quarters, totals, strict=True) if total > usual / 3]
+    quarters = [quarter for quarter, _ in kept]
+    common = frequencies.filter(pl.col("rows").max().over("variable") >= 30).sort("variable")
+    for rows in common.partition_by("variable", maintain_order=True):
+        counts = [count * scale for count, (_, scale) in zip(_series(rows, quarters), kept, strict=True)]
+        if step := _count_step(counts, clumping=2, least=3):
+            variable = rows["variable"][0]
+            message = f"Diagnoses of {names[variable]} {step[1]} in {_when(quarters[step[0]])}."
+            yield Concern(_CHECK, "diagnoses", message, None, True, (names[variable],), patients[variable])
+
+
+def level_jumps(levels: pl.DataFrame, names: Mapping[str, str], patients: Mapping[str, int]) -> Iterator[Concern]:
+    """Tests whose median moves by over half their interquartile range at a stroke."""
+    tested = pl.col("patients")
+    # Tests that are rare in a quarter are followed by year.
+    by_year = tested.median().over("code") < 2 * _MIN_PATIENTS
+    periods = levels.with_columns(by_year=by_year, quarter=pl.col("quarter") - by_year * (pl.col("quarter") % 4))
+    periods = periods.group_by("code", "by_year", "quarter").sum().filter(tested >= _MIN_PATIENTS)
+    periods = periods.with_columns(pl.col("median", "spread") / tested).sort("code", "quarter")
+    for rows in periods.filter(pl.len().over("code") >= 5).partition_by("code", maintain_order=True):
+        spread = median(rows["spread"])
+        # A median's standard error is 0.93 of the interquartile range over the root of the count.
+        step = _sharpest_step(rows["median"].to_list(), spread / math.sqrt(median(rows["patients"])))
+        if step and abs(step.after - step.before) > spread / 2 > 0:
+            variable, quarter = f"lab:{rows['code'][0]}", rows["quarter"][step.at]
+            when = f"about {quarter // 4}" if rows["by_year"][0] else _when(quarter)
+            message = f"The median of {names[variable]} moves from {step.before:.3g} to {step.after:.3g} in {when}."
+            yield Concern(_CHECK, "labs", message, None, True, (names[variable],), patients[variable])
