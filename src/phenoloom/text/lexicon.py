@@ -1,0 +1,87 @@
+"""The phrases to look for in notes, each with the term that it stands for."""
+
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import TypeAlias
+
+from phenoloom.runtime.errors import InputError
+from phenoloom.sources.limits import NAME_CHARACTERS
+from phenoloom.sources.side_table import read_side_table, read_side_text
+from phenoloom.text.hpo import hpo_phrases
+
+# Pairs of a phrase and its term. Where two pairs have one phrase, the first counts. A phrase whose
+# term is empty only keeps its words from being read as a shorter phrase.
+Lexicon: TypeAlias = tuple[tuple[str, str], ...]
+LexiconSource: TypeAlias = str | PathLike[str] | Iterable[str] | Mapping[str, Iterable[str]]
+
+MAX_PHRASES = 1_000_000
+
+
+@cache
+def built_in_lexicon() -> Lexicon:
+    text = files("phenoloom.text").joinpath("data", "lexicon.txt").read_text(encoding="utf-8")
+    pairs = []
+    for line in text.splitlines():
+        if line and not line.startswith("#"):
+            term, _, phrases = line.partition(":")
+            pairs += [(phrase.strip(), term) for phrase in (term, *phrases.split(",")) if phrase]
+    own = {phrase.lower(): term for phrase, term in pairs}
+    # Where we file one of the ontology's names under a term, its synonyms follow it there.
+    return (*pairs, *((phrase, own.get(name) or name) for phrase, name in hpo_phrases()))
+
+
+def _from_file(path: Path) -> list[tuple[str | None, str | None]]:
+    if path.suffix.lower() in ("", ".txt"):
+        lines = [line.strip() for line in read_side_text(path).splitlines()]
+        terms = [line for line in lines if line and not line.startswith("#")]
+        if not any("\t" in term for term in terms):
+            return [(term, term) for at, term in enumerate(terms) if at or term.lower() != "term"]
+    table = read_side_table(path, "term", optional=["phrase"])
+    phrases = table["phrase" if "phrase" in table.columns else "term"]
+    if (unnamed := phrases.filter(table["term"].is_null()).drop_nulls()).len():
+        raise InputError(f"{path}: the phrase {unnamed[0]!r:.60} has no term. Give each row its term.")
+    return [*zip(table["term"], table["term"], strict=True), *zip(phrases, table["term"], strict=True)]
+
+
+def load_lexicon(source: LexiconSource | None) -> Lexicon | None:
+    """A list of terms, a dict from terms to their other phrases, or a file. None is the built-in lexicon."""
+    if source is None:
+        return None
+    where = "The lexicon"
+    if isinstance(source, str | PathLike):
+        where, pairs = str(source), _from_file(Path(source))
+    elif isinstance(source, Mapping):
+        listed = {term: [more] if isinstance(more, str) else more for term, more in source.items()}
+        pairs = [(phrase, term) for term, more in listed.items() for phrase in (term, *more)]
+    else:
+        pairs = [(term, term) for term in source]
+    if not all(isinstance(text, str | None) for pair in pairs for text in pair):
+        raise InputError("A lexicon is a list of texts, a dict from each term to its phrases, or a file.")
+    # Punctuation around a phrase is how it was listed, and no part of it.
+    cleaned = (
+        (" ".join(phrase.split()).strip(',;:." '), term.strip()) for phrase, term in pairs if phrase and term
+    )
+    lexicon = tuple(dict.fromkeys(pair for pair in cleaned if any(map(str.isalnum, pair[0]))))
+    if not lexicon:
+        raise InputError(f"{where} holds no terms. List one on each line, or leave the lexicon out.")
+    if len(lexicon) > MAX_PHRASES or any(len(phrase) > NAME_CHARACTERS for phrase, _ in lexicon):
+        raise InputError(
+            f"{where} is past the limits of {MAX_PHRASES:,} phrases, of {NAME_CHARACTERS:,} characters each."
+        )
+    return lexicon
+
+
+def plurals(phrases: Iterable[str], endings: Mapping[str, str]) -> list[str]:
+    """Each phrase with its longest known ending replaced. An abbreviation of one or two letters has none."""
+    longest_first = sorted(endings, key=len, reverse=True)
+
+    def plural(phrase: str) -> str:
+        for ending in longest_first:
+            if len(phrase) > 2 and phrase.endswith(ending):
+                return phrase.removesuffix(ending) + endings[ending]
+        return ""
+
+    return [plural(phrase.lower()) for phrase in phrases]
