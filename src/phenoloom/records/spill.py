@@ -39,7 +39,7 @@ class Spill:
 def _slice(path: Path, first: int, last: int) -> pl.DataFrame:
     with pa.memory_map(str(path)) as mapped:
         batch = pa.ipc.open_file(mapped).get_batch(0)
-        keys = batch["key"].to_numpy()
+        keys = np.from_dlpack(batch["key"])  # `to_numpy` would import pandas
         start, stop = np.searchsorted(keys, np.uint64(first)), np.searchsorted(keys, np.uint64(last), "right")
         # A copy, so that the file's pages leave memory.
         return pl.DataFrame(pa.concat_batches([batch.slice(start, stop - start)]))

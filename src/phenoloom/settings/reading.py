@@ -8,6 +8,8 @@ from phenoloom.settings.options import Options, Texts, option
 
 
 class ReadSettings(Options):
+    """Reading"""
+
     mapping: str | None = option(None, "A dataset.toml that lies outside the data's folder.", "FILE")
     encoding: str | None = option(
         None, "Encoding of text files that are not UTF-8, UTF-16 or Windows-1252.", "NAME"

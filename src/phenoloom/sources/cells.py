@@ -28,6 +28,13 @@ def as_value(cells: pl.Series) -> pl.Series:
     return without(text, text.is_in(NO_VALUE))
 
 
+def as_ids(cells: pl.Series) -> pl.Series:
+    """`as_value`, but for the point that pandas gives all integers in a column with gaps."""
+    ids = as_value(cells)
+    floats = ids.str.ends_with(".0").all() and ids.str.contains(r"^-?\d+\.0$").all()
+    return ids.str.strip_suffix(".0") if floats else ids
+
+
 def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:
     """The cells, with null in place of the unwanted."""
     return cells.set(unwanted.fill_null(False), None) if unwanted.any() else cells

@@ -14,7 +14,6 @@ from phenoloom.records.folder import STATED, folder_of, is_store, save_metadata,
 from phenoloom.records.schema import EXTRA, TABLES, TIME
 from phenoloom.records.shard_file import MEDS_COLUMNS, meds_code
 from phenoloom.records.store import Records
-from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import track
 from phenoloom.runtime.seeds import keyed_uniform
 from phenoloom.runtime.staging import staged_folder
@@ -36,8 +35,6 @@ def convert(
 ) -> Path:
     """Write records to a new folder, which `overwrite` lets replace an earlier conversion."""
     out = Path(out)
-    if (source := records.provenance.source) and Path(source).is_relative_to(out.resolve()):
-        raise InputError(f"{out} holds the data being read, which is never changed. Name another folder.")
     with staged_folder(out, overwrite, is_conversion) as stage:
         (_write_plain if to == "plain" else _write_store)(records, stage)
     return out

@@ -14,7 +14,7 @@ from phenoloom.runtime.staging import staged_file
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import as_value
 from phenoloom.sources.dates import parse_times
-from phenoloom.sources.extract import DataFile, Extract, squashed
+from phenoloom.sources.extract import WORKBOOKS, DataFile, Extract, squashed
 from phenoloom.sources.mapping_file import NAME
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.tables import BOOKKEEPING, read_table
@@ -99,10 +99,9 @@ def draft_mapping(folder: Path | str, overwrite: bool = False, settings: ReadSet
 
 def _grouped(files: list[DataFile]) -> list[tuple[str, DataFile]]:
     """Each table's name or pattern, and its first file. Parts are told by a separator before their number."""
-    workbooks = {file.name for file in files if file.sheet}
-    files = [file for file in files if file.sheet or file.name not in workbooks]
+    files = [file for file in files if file.sheet or file.suffix not in WORKBOOKS]
     patterns = [re.sub(r"(?<![^/_.-])\d+(?=[^/]*$)", "*", file.name) for file in files]
-    counts = Counter(patterns)
+    counts = Counter(dict(zip((file.name for file in files), patterns, strict=True)).values())
     groups: dict[tuple[str, str | None], DataFile] = {}
     for file, pattern in zip(files, patterns, strict=True):
         groups.setdefault((pattern if counts[pattern] > 1 else file.name, file.sheet), file)

@@ -174,28 +174,27 @@ class Extract:
 
     @cached_property
     def tables(self) -> list[DataFile]:
-        """The files in a table format. A workbook with several sheets also gives each sheet."""
+        """The files in a table format. A workbook also gives each of its sheets."""
         tables = [file for file in self.files if file.suffix in TABLE_SUFFIXES]
-        for workbook in [file for file in tables if file.suffix in WORKBOOKS]:
-            sheets = workbook.workbook().sheet_names
-            if len(sheets) > 1:
-                # The sheet that is named like its file is what the file itself gives.
-                others = [sheet for sheet in sheets if squashed(sheet) != squashed(workbook.stem)]
-                tables += [replace(workbook, sheet=sheet) for sheet in others]
-        return tables
+        workbooks = [file for file in tables if file.suffix in WORKBOOKS]
+        return tables + [
+            replace(file, sheet=name) for file in workbooks for name in file.workbook().sheet_names
+        ]
 
     def _zipped(self, path: Path, name: str) -> list[DataFile]:
-        with zipfile.ZipFile(path) as archive:
-            members = [member for member in archive.infolist() if not member.is_dir()]
+        archive = zipfile.ZipFile(
+            path
+        )  # open for as long as its members are, as opening reads the whole list
+        members = [member for member in archive.infolist() if not member.is_dir()]
         _check_archive(name, path, len(members), sum(member.file_size for member in members))
         return [
-            DataFile(f"{name}/{inner}", partial(self._unzip, path, name, member))
+            DataFile(f"{name}/{inner}", partial(self._unzip, archive, name, member))
             for member in members
             if (inner := _member_name(member.filename))
         ]
 
-    def _unzip(self, path: Path, name: str, member: zipfile.ZipInfo) -> Path:
-        with unpacking(name), zipfile.ZipFile(path) as archive, archive.open(member.filename) as stream:
+    def _unzip(self, archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> Path:
+        with unpacking(name), archive.open(member) as stream:
             return self._keep(cast(BinaryIO, stream), member.filename)
 
     def _tarred(self, path: Path, name: str) -> Iterator[DataFile]:
@@ -252,6 +251,8 @@ class Extract:
         for file in self.tables if any_parts and not homes else ():
             if file.sheet is None and re.match(rf"{name}[._ -]", file.stem):
                 homes.setdefault(tuple(file.name.split("/")[:-1]), []).append(file)
+        # Beside a file of that name, a sheet is more likely its data dictionary.
+        homes = {home: [f for f in files if f.sheet is None] or files for home, files in homes.items()}
         files = _nearest(homes, f"the table {name}")
         seen: dict[tuple[str, str], DataFile] = {}
         for file in files:  # labs.csv and labs.csv.gz are one table twice

@@ -1,5 +1,6 @@
 """The one path from any format's feeds into a store. Every row is loaded, or counted with its reason."""
 
+import re
 import shutil
 import tempfile
 import weakref
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import polars as pl
 
-from phenoloom.records.folder import open_store, save_metadata
+from phenoloom.records.folder import MANIFEST, open_store, save_metadata
 from phenoloom.records.schema import TABLES, Provenance, RowCount
 from phenoloom.records.spill import Spill
 from phenoloom.records.store import Records
@@ -18,8 +19,10 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import step, track
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
+from phenoloom.sources.cells import as_ids, as_value
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
+from phenoloom.sources.extract import Extract
 from phenoloom.sources.feed import BLANK, CODE_NAMES, OMIT, Dataset, Feed
 from phenoloom.sources.patients import keyed, one_row_each, patient_columns
 from phenoloom.sources.spelling import Spelling
@@ -47,6 +50,22 @@ def load(dataset: Dataset, settings: ReadSettings, source: str | None = None) ->
     except BaseException:
         folder.remove()
         raise
+
+
+def unpacked_store(extract: Extract, source: str) -> Records | None:
+    """A store that was zipped, or lies alone in a folder further down."""
+    ending = f"/{MANIFEST.as_posix()}"
+    homes = [file.name.removesuffix(ending) + "/" for file in extract.files if file.name.endswith(ending)]
+    if len(homes) != 1 or not all(file.name.startswith(homes[0]) for file in extract.tables):
+        return None
+    folder = _PrivateFolder()
+    for file in extract.files:
+        if file.name.startswith(homes[0]) and re.fullmatch(
+            r"(\w+/)+\w+\.\w+", inner := file.name[len(homes[0]) :]
+        ):
+            (folder.path / inner).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file.path, folder.path / inner)
+    return open_store(folder.path, source, owner=folder)
 
 
 class _Loader:
@@ -153,7 +172,9 @@ class _Loader:
 
     def _clean(self, batch: Batch) -> tuple[Batch, pl.DataFrame]:
         table = batch.feed.table
-        ids = batch.value("patient_id")
+        # An id that is listed as written is never taken for another.
+        as_written = self.listed and table != "patients"
+        ids = batch.within((as_value if as_written else as_ids)(batch.cells("patient_id")))
         batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
         headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
         batch.omit(ids.is_in(headings), "a totals row or repeated header")

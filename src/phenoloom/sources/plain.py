@@ -14,7 +14,7 @@ from phenoloom.sources.binary_tables import BATCH_ROWS, picked
 from phenoloom.sources.extract import DataFile, Extract, squashed
 from phenoloom.sources.feed import CODE_NAMES, COLUMNS, SUBJECT, Dataset, Feed
 from phenoloom.sources.header import choose_columns
-from phenoloom.sources.tables import BOOKKEEPING, files_name, read_table, tidied
+from phenoloom.sources.tables import BOOKKEEPING, files_name, header_of, read_table, tidied
 
 REQUIRED = {table: ("patient_id", column) for table, column in SUBJECT.items()} | {
     "patients": ("patient_id",),
@@ -28,11 +28,21 @@ _OTHER_NAMES = {
     "birth_date": ("dob", "dateofbirth"),
     "death_date": ("dod", "dateofdeath"),
 }
+# A column like these may be the one that the table lacks.
+_NEAR_MISSES = {
+    "date": "(?<!up)(?<!vali)date|time(?!s$)",
+    "value": "value|result",
+    "system": "(icd|code|coding).?(version|system|type)",
+}
 
 
-def tables_in(extract: Extract) -> dict[str, list[DataFile]]:
+def tables_in(extract: Extract, settings: ReadSettings) -> dict[str, list[DataFile]]:
     """The plain tables nearest the top. Those in folders further down belong to something else."""
     found = {table: files for table in COLUMNS if (files := extract.table(table, any_parts=True))}
+    files = [file for file in extract.tables if file.sheet is None]
+    if not found and len(files) == 1 and extract.root.is_file():  # one file, known by its columns alone
+        header = header_of(files[0], settings, ["patient_id", "date", *SUBJECT.values()])
+        return next(({table: files} for table in SUBJECT if set(REQUIRED[table]) <= set(header)), {})
     depths = {table: _depth(table, files[0]) for table, files in found.items()}
     return {table: files for table, files in found.items() if depths[table] == min(depths.values())}
 
@@ -43,7 +53,7 @@ def _depth(table: str, file: DataFile) -> int:
 
 
 def dataset(extract: Extract, settings: ReadSettings, time_kind: TimeKind = "calendar") -> Dataset:
-    tables = tables_in(extract)
+    tables = tables_in(extract, settings)
     feeds = []
     for table, files in tables.items():
         batches = read_table(files, COLUMNS[table], settings, required=REQUIRED[table], others=True)
@@ -99,8 +109,11 @@ def _own_columns(table: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
         for ours, theirs in _OTHER_NAMES.items() if table == "patients" else ():
             alike = [column for column in others if squashed(column) in theirs]
             names |= {alike[0]: ours} if alike and ours not in rows.columns else {}
+        if table == "patients" and "died" in rows.columns:  # it may also be the outcome that a study is given
+            rows = rows.with_columns(pl.col("died").alias(EXTRA + "died"))
+            rows = rows.drop("died") if "death_date" in (*rows.columns, *names.values()) else rows
         return rows.rename(names)
-    for ours, pattern in {"date": "date|time", "value": "value|result", "system": "version|system"}.items():
+    for ours, pattern in _NEAR_MISSES.items():
         alike = [column for column in others if re.search(pattern, column.lower())]
         if alike and ours in COLUMNS[table] and ours not in rows.columns:
             raise InputError(

@@ -16,7 +16,7 @@ from phenoloom.sources.database_urls import parse_url
 from phenoloom.sources.databases import database_at, database_in
 from phenoloom.sources.extract import Extract, existing
 from phenoloom.sources.feed import Dataset
-from phenoloom.sources.loading import load
+from phenoloom.sources.loading import load, unpacked_store
 from phenoloom.sources.mapping_file import NAME, MappingFile, read_mapping
 
 Data = str | os.PathLike[str] | Records | Mapping[str, Any]
@@ -45,7 +45,8 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
     if path.suffix.lower() == ".toml" and path.is_file():
         path, settings = path.parent, settings.model_copy(update={"mapping": str(path)})
     with tempfile.TemporaryDirectory(prefix="phenoloom-", ignore_cleanup_errors=True) as scratch:
-        return _read_extract(Extract(path, Path(scratch)), settings, source)
+        extract = Extract(path, Path(scratch))
+        return unpacked_store(extract, source) or _read_extract(extract, settings, source)
 
 
 def _read_extract(extract: Extract, settings: ReadSettings, source: str) -> Records:
@@ -81,7 +82,7 @@ def _recognised(extract: Extract, settings: ReadSettings) -> Dataset:
         if layout.recognises(extract, settings):
             dataset: Dataset = layout.dataset(extract, settings)
             return dataset
-    if plain.tables_in(extract):
+    if plain.tables_in(extract, settings):
         return plain.dataset(extract, settings)
     if database := database_in(extract):
         return _recognised(database, settings)

@@ -7,7 +7,7 @@ import polars as pl
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources.cells import as_text, as_value
+from phenoloom.sources.cells import as_ids, as_text, as_value
 from phenoloom.sources.dates import parse_times
 from phenoloom.sources.extract import existing
 from phenoloom.sources.feed import ROW
@@ -45,6 +45,8 @@ def read_side_table(
         where = f"{path}, column {cells.name}"
         if cells.name in flags:
             return statuses(cells, settings, where)
+        if cells.name == "patient_id":
+            return as_ids(cells)
         if cells.name not in (*numbers, *dates):
             return as_text(cells)
         kind, parse = ("number", parse_numbers) if cells.name in numbers else ("date", parse_times)

@@ -19,7 +19,7 @@ def statuses(cells: pl.Series, settings: ReadSettings, where: str) -> pl.Series:
     values = set(text.drop_nulls().unique())
     event = settings.event_value and settings.event_value.strip().lower()
     # The setting holds for a whole dataset, where another status may well be coded 0/1.
-    if event and (event in values or (values == {"1"} and event == "2")):
+    if event and (event in values or {*values, event} == {"1", "2"}):
         return text == event
     if values <= _YES | _NO:
         return text.is_in(list(_YES))

@@ -19,6 +19,7 @@ from phenoloom.sources.extract import DataFile, unpacking
 from phenoloom.sources.feed import REJECT, ROW
 from phenoloom.sources.header import HEAD_ROWS, find_header, usual_width
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
 _SAMPLE_BYTES = 1 << 16
 _HIGH_BYTES = bytes(range(128, 256))
@@ -40,10 +41,11 @@ def encoding_of(file: DataFile) -> str:
     sample = next((block for block in file.blocks(_SAMPLE_BYTES) if not block.isascii()), b"")
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
         sample = sample.rstrip(_HIGH_BYTES)  # not half a character
-    best = from_bytes(sample, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if best is None:
+    fitting = [match.encoding for match in from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)]
+    if not fitting:
         raise _not_text(file)
-    return best.encoding
+    # Tables are not prose: by the library's own ranking, "−2" in UTF-8 is Windows-1252.
+    return min(fitting, key=_ENCODINGS.index)
 
 
 def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.FREE_BYTES) -> str:
