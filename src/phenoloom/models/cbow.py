@@ -16,7 +16,6 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.kernels import kernel
 from phenoloom.runtime.progress import track
 
-LEARNING_RATE = 0.05  # at the start; it falls to nothing
 NEGATIVES = 3
 _COMMON = 1e-3  # tokens with a larger share than this are thinned, by word2vec's formula
 _TOKENS_PER_CALL = 200_000  # Ctrl-C is heard between calls
@@ -28,10 +27,14 @@ def train_cbow(
     size: int,
     window: int,
     epochs: int,
+    rate: float,
     rng: np.random.Generator,
     memory: bool = False,
 ) -> tuple[Array, Array]:
-    """The tokens' input and output vectors. With `memory`, each sequence has a vector in all its windows."""
+    """The tokens' vectors for comparing them, and their output vectors.
+
+    With `memory`, each sequence has a vector in all its windows. The learning rate falls from `rate` to nothing.
+    """
     counts = np.bincount(sequences.codes, minlength=tokens)
     excess = np.maximum(counts, 1) / (_COMMON * counts.sum())
     keep = np.minimum((np.sqrt(excess) + 1) / excess, 1).astype(np.float32)
@@ -45,10 +48,13 @@ def train_cbow(
     for epoch in track(range(epochs), "Training token vectors", epochs):
         for call, rows in enumerate(np.array_split(rng.permutation(by_content), calls)):
             done = (epoch + np.array([call, call + 1]) / calls) / epochs
-            rates = np.linspace(*(LEARNING_RATE * (1 - done)), len(rows), endpoint=False, dtype=np.float32)
+            rates = np.linspace(*(rate * (1 - done)), len(rows), endpoint=False, dtype=np.float32)
             data = sequences.codes, sequences.offsets, rows, rates, keep, noise
             _train(*data, window, rng.integers(2**62), inputs, outputs, memories, means)
-    return inputs[:, :size], outputs[:, :size]
+    # The output vectors are a second, noisier view of the same neighbours (Levy et al., 2015). Negative
+    # sampling gives all tokens one common direction, which would make every pair look alike.
+    vectors = (inputs + np.float32(0.5) * outputs)[:, :size]
+    return vectors - vectors.mean(axis=0), outputs[:, :size]
 
 
 def _noise_table(counts: Array) -> Array:

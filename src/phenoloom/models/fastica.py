@@ -12,8 +12,8 @@ from phenoloom.models.whitening import BLOCK_ROWS, Rows, stored
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
-# Turns sources y into g(y) in place, and returns each source's sum of g'(y).
-Contrast: TypeAlias = Callable[[Array], Array]
+# For sources y, which it may overwrite: g(y) and each source's sum of g'(y), for one or more functions g.
+Contrast: TypeAlias = Callable[[Array], list[tuple[Array, Array]]]
 
 _ROWS_PER_SOURCE = 50  # in the first sample; on fewer, FastICA fits the sample's noise
 _GROWTH = 4
@@ -21,17 +21,33 @@ _SAMPLE_STEPS = 8
 _SAMPLE_TOLERANCE = 0.03  # a smaller change is lost in the sample's own error
 _MOMENTUM = 0.5
 _MANY_SOURCES = 32
+# Weighs the two terms as negentropy does: sqrt((4 x 0.0063) / (3 x 0.0274)), from their orders
+# and what remains of their variances beyond a quadratic.
+_ODD_WEIGHT = 0.55
 
 
-def log_cosh(y: Array) -> Array:
+def log_cosh(y: Array) -> list[tuple[Array, Array]]:
     np.tanh(y, out=y)
-    return np.asarray(len(y) - np.einsum("ij,ij->j", y, y))
+    return [(y, len(y) - np.einsum("ij,ij->j", y, y))]
 
 
-def kurtosis(y: Array) -> Array:
+def skewed(y: Array) -> list[tuple[Array, Array]]:
+    """Log-cosh and its derivative: the even and the odd term of an approximation to negentropy.
+
+    Log-cosh alone is blind to a source that one row in five has, whose tails weigh as much as a Gaussian's.
+    """
+    [(tanh, slopes)] = log_cosh(y)
+    odd = 1 - tanh * tanh
+    return [(tanh, slopes), (_ODD_WEIGHT * odd, -2 * _ODD_WEIGHT * np.einsum("ij,ij->j", tanh, odd))]
+
+
+def kurtosis(y: Array) -> list[tuple[Array, Array]]:
     squares = y * y
     y *= squares
-    return np.asarray(3 * squares.sum(axis=0))
+    return [(y, 3 * squares.sum(axis=0))]
+
+
+CONTRASTS: dict[str, Contrast] = {"logcosh": log_cosh, "skewed": skewed}
 
 
 def inverse_root(matrix: Array, floor: float) -> Array:
@@ -62,17 +78,21 @@ class Sample:
         return inverse_root(self.mean(lambda block: block.T @ block), 0.01)
 
     def step(self, rotation: Array, contrast: Contrast) -> Array:
-        """One update, w <- E[z g(w z)] - E[g'(w z)] w, with each row's sign kept."""
+        """One update, w <- E[z g(w z)] - E[g'(w z)] w, with each row's sign kept.
+
+        Several functions' updates are blended by how far each finds the source from Gaussian.
+        """
         unmixing = (rotation @ self.whitener).T.astype(np.float32)
 
         def moments(block: Array) -> Array:
-            y = block @ unmixing
-            slopes = contrast(y)
-            return np.column_stack([y.T @ block, slopes])
+            return np.array(
+                [np.column_stack([g.T @ block, slopes]) for g, slopes in contrast(block @ unmixing)]
+            )
 
         means = self.mean(moments)
-        update = means[:, :-1] @ self.whitener - means[:, -1:] * rotation
-        return orthogonal(update * np.where((update * rotation).sum(axis=1) < 0, -1.0, 1.0)[:, None])
+        updates = means[..., :-1] @ self.whitener - means[..., -1:] * rotation
+        along = (updates * rotation).sum(axis=2, keepdims=True) + 1e-100
+        return orthogonal((updates * (along / np.linalg.norm(along, axis=0))).sum(axis=0))
 
 
 @dataclass(frozen=True)
@@ -141,10 +161,11 @@ class Solver:
     they make the start, and the first sample. Larger, random samples follow, and last all the rows.
     """
 
-    def __init__(self, store: Rows) -> None:
+    def __init__(self, store: Rows, contrast: Contrast) -> None:
         sources, rows = store.shape[1], max(_ROWS_PER_SOURCE * store.shape[1], BLOCK_ROWS)
         outermost = _outermost(store, sources + rows)
         self.everything = Sample(store, store.shape[0])
+        self._contrast = contrast
         self._spikes = outermost[:sources].copy()
         self._samples = []
         if 2 * rows <= store.shape[0]:
@@ -159,6 +180,6 @@ class Solver:
         rotation = orthogonal(noise if blind else self._spikes + 0.1 * noise)
         # Kurtosis is a noisy contrast, but finds its way in from afar much sooner.
         stages = [(sample, kurtosis) for sample in self._samples[:1]]
-        for sample, contrast in stages + [(sample, log_cosh) for sample in self._samples]:
+        for sample, contrast in stages + [(sample, self._contrast) for sample in self._samples]:
             rotation = iterate(sample, rotation, contrast, _SAMPLE_STEPS, _SAMPLE_TOLERANCE).rotation
-        return iterate(self.everything, rotation, log_cosh, max_iter, tol)
+        return iterate(self.everything, rotation, self._contrast, max_iter, tol)

@@ -7,8 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from phenoloom.models.checks import check_count, check_matrix, seed_of
-from phenoloom.models.fastica import Solver
+from phenoloom.models.checks import check_choice, check_count, check_matrix, seed_of
+from phenoloom.models.fastica import CONTRASTS, Solver
+from phenoloom.models.source_count import count_sources
 from phenoloom.models.whitening import BLOCK_ROWS, Spectrum, project, spectrum, stored
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
@@ -21,7 +22,7 @@ _FLOATS: Any = (np.float64, np.float32)
 
 
 class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """PCA whitening, then symmetric FastICA with the log-cosh contrast, on a dense or sparse matrix.
+    """PCA whitening, then symmetric FastICA, on a dense or sparse matrix.
 
     X is close to `transform(X) @ mixing_.T + mean_`. Sources have mean 0 and SD 0.5, the one that explains
     the most variance comes first, and each one's largest loading is positive. A whitened matrix of over
@@ -29,7 +30,9 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     Parameters
     ----------
-    n_components : the number of sources; None for as many as X has independent columns.
+    n_components : the number of sources; None for as many as X has independent columns; "auto" for as many
+        as stand out from noise.
+    contrast : "logcosh", or "skewed", which also sees sources that depart from Gaussian only by their skew.
     restarts : further fits from random starts, which only measure `agreement_`.
     max_iter : the most steps on all rows. Reaching it gives a `ConvergenceWarning`.
     tol : the fit has converged when a step turns no source by more than this 1 - cosine.
@@ -44,14 +47,16 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        n_components: int | None = None,
+        n_components: int | str | None = None,
         *,
+        contrast: str = "logcosh",
         restarts: int = 0,
         max_iter: int = 500,
         tol: float = 1e-4,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.n_components = n_components
+        self.contrast = contrast
         self.restarts = restarts
         self.max_iter = max_iter
         self.tol = tol
@@ -59,17 +64,18 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: None = None) -> Self:
         X = check_matrix(self, X, fitting=True, dtype=_FLOATS, sparse=True)
+        check_choice("contrast", self.contrast, tuple(CONTRASTS))
         restarts = check_count("restarts", self.restarts, least=0)
         max_iter, seed = check_count("max_iter", self.max_iter), seed_of(self.random_state)
         order = generator(seed, "ica", "order").permutation(X.shape[0])
-        principal = self._principal_components(X, order)
+        principal = self._principal_components(X, order, seed)
         scales = np.sqrt(principal.variances)
         directions = (principal.axes / scales).astype(principal.axes.dtype)
         shape = len(order), len(scales)
         with stored(
             shape, lambda rows: project(X, order[rows], principal.mean, directions), "Whitening"
         ) as store:
-            solver = Solver(store)
+            solver = Solver(store, CONTRASTS[self.contrast])
             fit, *checks = [
                 solver.solve(generator(seed, "ica", run), run > 0, max_iter, self.tol)
                 for run in range(1 + restarts)
@@ -95,9 +101,12 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             )
         return self
 
-    def _principal_components(self, X: Any, order: Array) -> Spectrum:
+    def _principal_components(self, X: Any, order: Array, seed: int) -> Spectrum:
         samples, features = X.shape
-        wanted = None if self.n_components is None else check_count("n_components", self.n_components)
+        asked = (
+            max(1, count_sources(X, seed).components) if self.n_components == "auto" else self.n_components
+        )
+        wanted = None if asked is None else check_count("n_components", asked)
         if (wanted or 1) > min(samples - 1, features):
             raise InputError(
                 f"{wanted or 1} components need more samples than that, and as many features, but X has "

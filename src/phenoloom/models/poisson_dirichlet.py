@@ -76,11 +76,17 @@ class AdditivePoisson(PoissonDirichlet):
 
 def _checked(expected: Any, shape: tuple[int, int]) -> Array:
     try:
-        matrix = np.ascontiguousarray(expected.toarray() if sparse.issparse(expected) else expected, np.float32)
+        matrix = np.ascontiguousarray(
+            expected.toarray() if sparse.issparse(expected) else expected, np.float32
+        )
     except (TypeError, ValueError):
         raise InputError("expected must be a matrix of numbers.") from None
     if matrix.shape != shape:
-        raise InputError(f"expected has the shape {matrix.shape}, and the counts have {shape}. They must agree.")
+        raise InputError(
+            f"expected has the shape {matrix.shape}, and the counts have {shape}. They must agree."
+        )
     if not (matrix.min() >= 0 and np.isfinite(matrix.max())):
-        raise InputError("expected holds a negative, infinite or missing value. Use 0 where a cell says nothing.")
+        raise InputError(
+            "expected holds a negative, infinite or missing value. Use 0 where a cell says nothing."
+        )
     return matrix

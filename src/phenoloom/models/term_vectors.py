@@ -1,12 +1,13 @@
 """Vectors for terms, from the company that they keep."""
 
-import numpy as np
 from sklearn.base import BaseEstimator
 
 from phenoloom.models.cbow import train_cbow
 from phenoloom.models.checks import check_count, seed_of
 from phenoloom.models.sequences import Sequences, TokenLists, learn_vocabulary
 from phenoloom.runtime.seeds import generator
+
+_LEARNING_RATE = 0.05
 
 
 class TermVectors(BaseEstimator):
@@ -48,9 +49,7 @@ class TermVectors(BaseEstimator):
         window, epochs = check_count("window", self.window), check_count("epochs", self.epochs)
         self.vocabulary_, sequences = learn_vocabulary(X, check_count("min_count", self.min_count))
         rng = generator(seed_of(self.random_state), "term vectors")
-        inputs, outputs = train_cbow(sequences, len(self.vocabulary_), size, window, epochs, rng)
-        # The output vectors are a second, noisier view of the same neighbours (Levy et al., 2015). Negative
-        # sampling gives all terms one common direction, which would make every pair look alike.
-        vectors = inputs + np.float32(0.5) * outputs
-        self.vectors_ = vectors - vectors.mean(axis=0)
+        self.vectors_, _ = train_cbow(
+            sequences, len(self.vocabulary_), size, window, epochs, _LEARNING_RATE, rng
+        )
         return self

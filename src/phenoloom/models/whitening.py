@@ -70,7 +70,7 @@ def covariance(X: Any, mean: Array, precision: DTypeLike = np.float32, chosen: A
 def _decompose(X: Any, chosen: Array | None, mean: Array, needed: int) -> Spectrum:
     """In single precision where that resolves the strongest `needed` components, else in double."""
     # A constant column keeps a variance the size of its mean's rounding error.
-    rounding = float(np.square(np.finfo(X.dtype).eps * mean).sum())
+    rounding = float(np.square(1e-12 * mean).sum())
     for precision, resolution in _RESOLUTION.items():
         matrix = covariance(X, mean, precision, chosen)
         if precision is np.float32 and not 1e-25 < np.trace(matrix, dtype=np.float64) < 1e25:

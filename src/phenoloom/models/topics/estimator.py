@@ -37,7 +37,9 @@ class TopicEstimator(TransformerMixin, BaseEstimator):
             if not isinstance(prior, Real) or not 1e-4 <= prior <= 1e4:
                 raise InputError(f"{name} must be a number from 0.0001 to 10,000, not {prior!r}.")
         if not table.observed.nnz:
-            raise InputError("Every count is 0, or has an expected count of 0, so there are no topics to find.")
+            raise InputError(
+                "Every count is 0, or has an expected count of 0, so there are no topics to find."
+            )
         fit = fit_topics(
             table,
             Topics.blank(kind, check_count("n_components", self.n_components), self.alpha, beta),

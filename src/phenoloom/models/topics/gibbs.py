@@ -107,7 +107,9 @@ class _Chain:
         cells = np.bincount(owner, minlength=amounts.size).reshape(amounts.shape)
         amounts[:] = level[:, None] * shares_of(self._gamma(topics.alpha + cells))
         totals = y, exposure * level[:, None]
-        return np.array([np.bincount(cell, each.ravel(), count * width).reshape(count, width) for each in totals])
+        return np.array(
+            [np.bincount(cell, each.ravel(), count * width).reshape(count, width) for each in totals]
+        )
 
     def _added_rows(self, rows: slice) -> Array:
         """Each count is split among the topics."""

@@ -46,7 +46,9 @@ class Residuals:
         """The rate ratios of clusters of rows. Rows of one topic point the same way, however far."""
         length = np.linalg.norm(self.components[:, :count], axis=1)
         weight = length * (np.diff(self.damped.observed.indptr) > 0)
-        rows = np.argsort(-weight, kind="stable")[: max(min(_MOST_ROWS_CLUSTERED, np.count_nonzero(weight)), 1)]
+        rows = np.argsort(-weight, kind="stable")[
+            : max(min(_MOST_ROWS_CLUSTERED, np.count_nonzero(weight)), 1)
+        ]
         points = (self.components[rows, :count] / np.maximum(length[rows, None], 1e-9)).astype(np.float64)
         labels = quick_kmeans(points, length[rows].astype(np.float64) + 1e-9, count, rng, _RESTARTS).labels
         members = (labels == np.arange(count)[:, None]).astype(f32)

@@ -152,7 +152,9 @@ def _additive(
     return (counts[None] if topics.kind == "lda" else np.stack([counts, own.T @ expected])), score
 
 
-def _additive_sweep(table: CountTable, topics: Topics, amounts: Array, variational: bool) -> tuple[Topics, float]:
+def _additive_sweep(
+    table: CountTable, topics: Topics, amounts: Array, variational: bool
+) -> tuple[Topics, float]:
     def block(rows: slice) -> tuple[Array, float]:
         return _additive(table, topics, amounts, _SWEEP_STEPS, rows, variational)
 

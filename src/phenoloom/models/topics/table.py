@@ -37,6 +37,15 @@ class FactoredRows:
 
 
 @dataclass(frozen=True)
+class _ChosenRows:
+    source: ExpectedRows
+    chosen: Array
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        return self.source[self.chosen[rows]]
+
+
+@dataclass(frozen=True)
 class CountTable:
     """Rows x variables. A cell whose expected count is 0 carries no information, and holds no count."""
 
@@ -80,15 +89,15 @@ class CountTable:
         running = np.concatenate([[0], np.cumsum(values[starts[0] : starts[-1]], dtype=np.float64)])
         return np.diff(running[starts - starts[0]])
 
-    def take(self, rows: Array) -> "CountTable":
-        """Some rows, with their expected counts in memory."""
-        return CountTable(self.observed[rows], self.expected[rows])
+    def view(self, rows: Array) -> "CountTable":
+        return CountTable(self.observed[rows], _ChosenRows(self.expected, rows))
 
     def sample(self, cells: int, seed: int) -> "CountTable":
-        """Random rows with about this many non-zero cells, if they are few enough for a dense matrix."""
+        """Random rows with about this many non-zero cells, and few enough to hold their expected counts."""
         wanted = max(cells * len(self) // max(self.observed.nnz, 1), _LEAST_SAMPLE)
         most = max(2 * _BLOCK_CELLS // self.width, _LEAST_SAMPLE)
-        return self.take(np.sort(generator(seed, "sample").permutation(len(self))[: min(wanted, most)]))
+        rows = np.sort(generator(seed, "sample").permutation(len(self))[: min(wanted, most)])
+        return CountTable(self.observed[rows], self.expected[rows])
 
     def flat(self) -> "CountTable":
         """The same counts, with nothing known of what each row should expect."""

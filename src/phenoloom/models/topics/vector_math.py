@@ -26,5 +26,7 @@ def fast_exp(x: np.float32) -> np.float32:
     x = x if x > f32(-40) else f32(-40)
     n = np.int32(x / _LN2 - f32(0.5))
     r = x - f32(n) * _LN2
-    series = f32(1) + r * (f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * f32(1 / 120)))))
+    series = f32(1) + r * (
+        f32(1) + r * (f32(1 / 2) + r * (f32(1 / 6) + r * (f32(1 / 24) + r * f32(1 / 120))))
+    )
     return f32(series * np.int32((n + 127) << 23).view(f32))
