@@ -63,7 +63,9 @@ def _flags(shard: Shard, listed: pl.DataFrame) -> pl.DataFrame:
     flag = pl.col(list(comorbidity_codes()))
     events = shard.scan("diagnoses").select("patient_id", "system", "code")
     found = events.join(listed.lazy(), on=["system", "code"]).group_by("patient_id").agg(flag.any()).collect()
-    patients = shard.patients.select("patient_id").join(found, on="patient_id", how="left", maintain_order="left")
+    patients = shard.patients.select("patient_id").join(
+        found, on="patient_id", how="left", maintain_order="left"
+    )
     return patients.with_columns(flag.fill_null(False))
 
 
@@ -73,7 +75,9 @@ def comorbidity(records: Records) -> pl.DataFrame:
     Raises Unsupported where there are diagnoses but none in ICD, as zeros would then be a wrong answer.
     """
     codes = records.gather(_distinct_codes).unique()
-    if not records.has("diagnoses") or (codes.height and not codes.select(family(pl.col("system")).count()).item()):
+    if not records.has("diagnoses") or (
+        codes.height and not codes.select(family(pl.col("system")).count()).item()
+    ):
         raise Unsupported("Elixhauser and Charlson need diagnoses in ICD-9 or ICD-10, and the data has none.")
     names = list(comorbidity_codes())
     flags = records.gather(partial(_flags, listed=categories(codes).filter(pl.any_horizontal(names))))

@@ -71,10 +71,14 @@ class Bounds:
             schema={"code": pl.String, **dict.fromkeys(_LIMITS, pl.Float64)},
             orient="row",
         )
-        floor, low, high, ceiling = labs.select("code").join(limits, on="code", how="left", maintain_order="left").drop("code")
+        floor, low, high, ceiling = (
+            labs.select("code").join(limits, on="code", how="left", maintain_order="left").drop("code")
+        )
         wild = ((value < floor) | (value > ceiling)).fill_null(False)
         for mark in {mark for each in self.ranges.values() for mark in each.sentinels}:
-            wild |= (value == mark) & code.is_in([n for n, each in self.ranges.items() if mark in each.sentinels])
+            wild |= (value == mark) & code.is_in(
+                [n for n, each in self.ranges.items() if mark in each.sentinels]
+            )
         kept = value.clip(low.fill_null(-math.inf), high.fill_null(math.inf))
         return labs.with_columns(value=pl.when(~wild).then(kept))
 
@@ -83,7 +87,9 @@ class Bounds:
         cleaned = np.array(values, dtype=np.result_type(values.dtype, np.float32))
         for column, name in zip(cleaned.T, names, strict=True):
             floor, low, high, ceiling, sentinels = self.ranges.get(name, Range())
-            column[(column < floor) | (column > ceiling) | np.isin(column, np.array(sentinels, column.dtype))] = np.nan
+            column[
+                (column < floor) | (column > ceiling) | np.isin(column, np.array(sentinels, column.dtype))
+            ] = np.nan
             np.clip(column, low, high, out=column)
         return cleaned
 
@@ -97,4 +103,6 @@ class Bounds:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Bounds":
-        return cls({name: Range(**each | {"sentinels": tuple(each["sentinels"])}) for name, each in saved.items()})
+        return cls(
+            {name: Range(**each | {"sentinels": tuple(each["sentinels"])}) for name, each in saved.items()}
+        )

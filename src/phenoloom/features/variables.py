@@ -27,7 +27,9 @@ def load_grouping(name_or_file: str | Path) -> Grouping:
 
 
 def _with_system(events: pl.LazyFrame) -> pl.LazyFrame:
-    return events if "system" in events.collect_schema() else events.with_columns(system=pl.lit(None, pl.String))
+    return (
+        events if "system" in events.collect_schema() else events.with_columns(system=pl.lit(None, pl.String))
+    )
 
 
 def with_variables(events: pl.DataFrame, table: str, grouping: Grouping) -> pl.DataFrame:

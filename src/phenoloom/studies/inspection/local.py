@@ -87,6 +87,8 @@ def _findings(findings: list[dict[str, Any]]) -> Iterator[str]:
         alike = [finding for finding in findings if finding["check"] == check]
         for finding in alike[:_SHOWN]:
             rows = "" if finding["rows"] is None else f"{finding['rows']:,}"
-            yield f"{rows:>12}  {finding['message']}" + (f" Seen: {finding['values']}." if finding["values"] else "")
+            yield f"{rows:>12}  {finding['message']}" + (
+                f" Seen: {finding['values']}." if finding["values"] else ""
+            )
         if len(alike) > _SHOWN:
             yield f"{'':>12}  ... and {len(alike) - _SHOWN:,} more ({check}); --json lists all."

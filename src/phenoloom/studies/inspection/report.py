@@ -26,19 +26,28 @@ def page(result: ResultData) -> Page:
 def _findings(result: ResultData) -> list[Finding]:
     patients = result.summary["cohort"]["patients"]
     who = "too few patients to count" if patients is None else counted(patients, "patient")
-    contents = result.tables["contents"].drop_nulls("rows").iter_rows(named=True) if "contents" in result.tables else []
+    contents = (
+        result.tables["contents"].drop_nulls("rows").iter_rows(named=True)
+        if "contents" in result.tables
+        else []
+    )
     events = listing(f"{table['rows']:,} rows of {table['table']}" for table in contents)
     holds = f"The records are of {who}{events and ', with ' + events}. {TIME_KINDS[result.summary['data']['time']]}"
     checks = result.tables["audit"].filter(level="warning")["check"].unique(maintain_order=True)
     if checks.is_empty():
-        return [Finding(holds), Finding("The audit found nothing that should change a study's result.", "good")]
+        return [
+            Finding(holds),
+            Finding("The audit found nothing that should change a study's result.", "good"),
+        ]
     return [Finding(holds), Finding(f"The audit found {listing(checks)}.", "caution")]
 
 
 def _concerns(result: ResultData) -> Section | None:
     tables = (
         concerns_table(result, "What looks wrong", "Each can change a study's result.", "warning"),
-        concerns_table(result, "Worth knowing", "What reading found is counted for the whole dataset.", "note"),
+        concerns_table(
+            result, "Worth knowing", "What reading found is counted for the whole dataset.", "note"
+        ),
     )
     return Section("Findings", blocks) if (blocks := [table for table in tables if table]) else None
 
@@ -83,10 +92,19 @@ def _calendar(result: ResultData) -> Section | None:
     if "activity" not in result.tables or result.tables["activity"]["patients"].count() < 2:
         return None
     chart = lines(
-        result.tables["activity"], "year", "patients", "Year", "Patients", panel="table", x_format="d", y_scale={"zero": True}
+        result.tables["activity"],
+        "year",
+        "patients",
+        "Year",
+        "Patients",
+        panel="table",
+        x_format="d",
+        y_scale={"zero": True},
     )
     caption = (
         "Patients with a row in each quarter of their follow-up. A step or a hole usually marks a change in "
         "recording, and not in health. Quarters with few patients are left out."
     )
-    return Section("Over calendar time", [Figure("activity", "Patients seen in each quarter", chart, caption)])
+    return Section(
+        "Over calendar time", [Figure("activity", "Patients seen in each quarter", chart, caption)]
+    )

@@ -36,7 +36,11 @@ def run(records: Records, settings: InspectSettings) -> Draft:
     if found.variables is not None:
         draft.table("variables", found.variables.filter(common).drop("rows"), Counts("patients", everyone))
     if found.coverage is not None:
-        draft.table("coverage", found.coverage.drop("codes"), Counts("rows", sums=[["grouper"], ["grouper", "system"]]))
+        draft.table(
+            "coverage",
+            found.coverage.drop("codes"),
+            Counts("rows", sums=[["grouper"], ["grouper", "system"]]),
+        )
     if found.activity is not None:
         activity = found.activity.filter(common).select("table", "patients", year=pl.col("quarter") / 4)
         draft.table("activity", activity, Counts("patients", everyone))
@@ -50,8 +54,12 @@ def _people(records: Records) -> pl.DataFrame:
     decade = (age // 10 * 10).clip(0, 90).cast(pl.Int64)
     traits = {
         "Sex": pl.col("sex").replace({"F": "Female", "M": "Male"}),
-        "Age at the start": pl.when(decade == 90).then(pl.lit("90 or more")).otherwise(pl.format("{} to {}", decade, decade + 9)),
-        "Vital status": pl.when(pl.col("death").is_null()).then(pl.lit("No death recorded")).otherwise(pl.lit("Died")),
+        "Age at the start": pl.when(decade == 90)
+        .then(pl.lit("90 or more"))
+        .otherwise(pl.format("{} to {}", decade, decade + 9)),
+        "Vital status": pl.when(pl.col("death").is_null())
+        .then(pl.lit("No death recorded"))
+        .otherwise(pl.lit("Died")),
     }
     return pl.concat(
         records.patients.group_by(level=level.fill_null("Unknown"))
@@ -69,5 +77,11 @@ def _tests(tests: Sequence[Test], min_cell: int) -> pl.DataFrame:
         for test in tests
         if test.patients >= min_cell
     ]
-    quartiles = pl.when(pl.col("patients") >= 4 * min_cell).then(pl.col(pl.Float64).round_sig_figs(3)).name.keep()
-    return pl.DataFrame(rows, schema=_TESTS, orient="row").with_columns(quartiles).sort(-pl.col("patients"), "test")
+    quartiles = (
+        pl.when(pl.col("patients") >= 4 * min_cell).then(pl.col(pl.Float64).round_sig_figs(3)).name.keep()
+    )
+    return (
+        pl.DataFrame(rows, schema=_TESTS, orient="row")
+        .with_columns(quartiles)
+        .sort(-pl.col("patients"), "test")
+    )

@@ -13,7 +13,13 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.progress import step
 
-_COLUMNS = {"level": pl.String, "check": pl.String, "table": pl.String, "finding": pl.String, "rows": pl.Int64}
+_COLUMNS = {
+    "level": pl.String,
+    "check": pl.String,
+    "table": pl.String,
+    "finding": pl.String,
+    "rows": pl.Int64,
+}
 _NAMED = 4
 _LEFT_OUT = "Studies treat them as missing."
 # What a check's findings mean for a study, and what to do about them.
@@ -41,7 +47,10 @@ def cautions(concerns: Sequence[Concern], draft: Draft) -> list[str]:
     for concern in concerns:
         if concern.warning:
             by_check.setdefault(concern.check, []).append(concern)
-    return [f"{_summary(check, found, draft)} {_ADVICE.get(check, '')}".strip() for check, found in by_check.items()]
+    return [
+        f"{_summary(check, found, draft)} {_ADVICE.get(check, '')}".strip()
+        for check, found in by_check.items()
+    ]
 
 
 def _summary(check: str, found: Sequence[Concern], draft: Draft) -> str:
@@ -50,7 +59,9 @@ def _summary(check: str, found: Sequence[Concern], draft: Draft) -> str:
         more = [f"{len(names) - _NAMED} more"] if len(names) > _NAMED else []
         return f"The data has {check} in {listing([*names[:_NAMED], *more])}."
     sentences = [
-        concern.message if concern.rows is None else f"{concern.message[:-1]} ({draft.count(concern.rows)} rows)."
+        concern.message
+        if concern.rows is None
+        else f"{concern.message[:-1]} ({draft.count(concern.rows)} rows)."
         for concern in found[:_NAMED]
     ]
     return " ".join([*sentences, "The data audit lists more."] if len(found) > _NAMED else sentences)
@@ -67,12 +78,20 @@ def concerns_table(result: ResultData, title: str, caption: str, level: str | No
     rows = result.tables["audit"] if level is None else result.tables["audit"].filter(level=level)
     shown = rows.select(Level="level", Check="check", Finding="finding", Rows="rows")
     caption += " A dash is a hidden count, or a finding that is not a count."
-    return Table(title, shown if level is None else shown.drop("Level"), caption, "audit") if rows.height else None
+    return (
+        Table(title, shown if level is None else shown.drop("Level"), caption, "audit")
+        if rows.height
+        else None
+    )
 
 
 def audit_section(result: ResultData) -> Section | None:
     if "audit" not in result.tables:
         return None
-    caption = "For all patients in the data, and the tables that this study reads. `phenoloom inspect` shows more."
+    caption = (
+        "For all patients in the data, and the tables that this study reads. `phenoloom inspect` shows more."
+    )
     table = concerns_table(result, "What looks wrong, or is worth knowing", caption)
-    return Section("Data audit", [table or "The audit found nothing wrong in the tables that this study reads."])
+    return Section(
+        "Data audit", [table or "The audit found nothing wrong in the tables that this study reads."]
+    )

@@ -40,7 +40,7 @@ def add_characteristics(
     tests = tests.with_columns(
         pl.when(coarse).then(pl.col("effect").round(1)).otherwise(pl.col("effect").round(3)),
         pl.when(coarse)
-        .then(10 ** chances.clip(1e-6).log10().ceil())
+        .then(10 ** chances.log10().ceil().clip(-6))
         .otherwise(chances.round_sig_figs(2))
         .name.keep(),
         below_threshold=pl.col("p") < threshold,

@@ -1,0 +1,167 @@
+"""All of a patient's curves, read at one time: a row of a sparse matrix.
+
+A row holds departures from the value of someone in whom nothing was ever seen, so most of it is zero.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from phenoloom.features.curves import code_rates, drug_use, lab_levels
+from phenoloom.features.plausible import Bounds
+from phenoloom.features.series import KINDS, SeriesReader, days_since_start
+from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
+from phenoloom.records.store import Records, Shard
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.seeds import keyed_uniform, mix
+from phenoloom.vocab.grouping import Grouping
+
+# `kind` is lab, code, drug, age or trait. `usual` is the never-seen value of a lab or of age.
+VARIABLES = pl.Schema(
+    dict.fromkeys(("variable", "label", "kind", "table", "unit"), pl.String()) | {"usual": pl.Float64()}
+)
+AGE, FEMALE = "patient:age", "patient:female"
+# A code that was never seen has the rate of one event in this many windows.
+UNSEEN_WINDOWS = 20
+LENGTH = days_since_start("cutoff")
+_MOST_SAMPLES = 30  # of one patient
+
+
+class Times(NamedTuple):
+    """Where to read the curves: rows of the patients, ascending, and days from each record's start."""
+
+    row: Array
+    day: Array
+
+
+Timing: TypeAlias = Callable[[pl.DataFrame], Times]
+
+
+def at_cutoff(patients: pl.DataFrame) -> Times:
+    return Times(np.arange(patients.height), patients.select(LENGTH).to_series().to_numpy())
+
+
+@dataclass(frozen=True)
+class AtRandom:
+    """A time in every `spacing` days of a record on average, and one in any record that is shorter."""
+
+    spacing: float
+    seed: int
+
+    def __call__(self, patients: pl.DataFrame) -> Times:
+        keys, length = patients["key"].to_numpy(), at_cutoff(patients).day
+        counts = np.floor(length / self.spacing + keyed_uniform(keys, self.seed, "cross-sections"))
+        row, number = _expand(counts.clip(1, _MOST_SAMPLES).astype(np.int64))
+        return Times(row, length[row] * keyed_uniform(keys[row] ^ mix(number), self.seed, "times"))
+
+
+def _expand(counts: Array) -> tuple[Array, Array]:
+    """Each position `counts` times, and 0, 1, ... for its copies."""
+    position = np.repeat(np.arange(len(counts)), counts)
+    return position, np.arange(len(position)) - (np.cumsum(counts) - counts)[position]
+
+
+def traits(patients: pl.DataFrame) -> pl.DataFrame:
+    """row and variable of each patient's sex and race."""
+    named = patients.with_row_index("row").select(
+        "row", sex=pl.when(sex="F").then(pl.lit(FEMALE)), race="race:" + pl.col("race")
+    )
+    return pl.concat(named.select("row", variable=name) for name in ("sex", "race")).drop_nulls()
+
+
+@dataclass(frozen=True)
+class Curves:
+    variables: pl.DataFrame  # VARIABLES: the matrix's columns
+    reader: SeriesReader
+    window: float  # days
+    # Whether a drug without an end is still being taken, as where most courses have one. Else it is a mention,
+    # which holds for a window.
+    open_courses: bool
+
+    def read(self, records: Records, timing: Timing = at_cutoff) -> sparse.csr_array:
+        """The cross-sections of cut records, patient after patient."""
+        return sparse.vstack(records.map(partial(self.of_shard, timing=timing), "Curves"), format="csr")
+
+    def of_shard(self, shard: Shard, timing: Timing = at_cutoff) -> sparse.csr_array:
+        times = timing(shard.patients)
+        parts = [self._table(shard, table, times) for table in KINDS if table in self.variables["table"]]
+        rows, columns, values = map(np.concatenate, zip(*parts, *self._people(shard, times), strict=True))
+        where = rows.astype(np.int32), columns.astype(np.int32)
+        matrix = sparse.csr_array((values.astype(np.float32), where), (len(times.row), self.variables.height))
+        matrix.eliminate_zeros()
+        return matrix
+
+    def numbered(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
+        """The rows of known variables, with each one's `column` and `usual` value."""
+        known = (
+            self.variables.with_row_index("column").filter(table=table).select("variable", "column", "usual")
+        )
+        return rows.join(known, on="variable", maintain_order="left")
+
+    def _table(self, shard: Shard, table: str, times: Times) -> tuple[Array, Array, Array]:
+        events = self.numbered(self.reader.read(shard, table), table)
+        runs = events.with_row_index("first").filter(pl.struct("row", "column").is_first_distinct())
+        edges = np.r_[runs["first"].to_numpy(), events.height].astype(np.int64)
+        run, section = _pairs(runs["row"].to_numpy(), times)
+        day, at = events["day"].to_numpy(writable=True), times.day[section]
+        first, stop = edges[run], edges[run + 1]
+        if KINDS[table] == "lab":
+            results = (events["value"] - events["usual"]).to_numpy(writable=True)
+            values = lab_levels(day, results, first, stop, at, self.window)
+        elif KINDS[table] == "code":
+            length = at_cutoff(shard.patients).day[times.row[section]]
+            rates = code_rates(day, first, stop, at, length, self.window)
+            values = np.log10(1 + rates * UNSEEN_WINDOWS * self.window)
+        else:
+            unknown = pl.lit(np.inf) if self.open_courses else pl.col("day") + self.window
+            until = events.select(pl.col("value").fill_null(unknown).cum_max().over("row", "column"))
+            values = drug_use(day, until.to_series().to_numpy(writable=True), first, stop, at)
+        return section, runs["column"].to_numpy()[run], values
+
+    def _people(self, shard: Shard, times: Times) -> list[tuple[Array, Array, Array]]:
+        had = self.numbered(traits(shard.patients), "patients")
+        trait, section = _pairs(had["row"].to_numpy(), times)
+        parts = [(section, had["column"].to_numpy()[trait], np.ones(len(trait)))]
+        for column, usual in self.numbered(pl.DataFrame({"variable": [AGE]}), "patients")[
+            "column", "usual"
+        ].rows():
+            at_start = shard.patients.select(years_between(pl.col("birth"), pl.col("start"))).to_series()
+            age = (at_start.to_numpy()[times.row] + times.day / DAYS_PER_YEAR).clip(0, MASKED_AGE)
+            parts.append((np.arange(len(age)), np.full(len(age), column), np.nan_to_num(age - usual)))
+        return parts
+
+    def in_own_units(self, departures: Array) -> Array:
+        """Dense rows as lab values, events a year, 0/1 and years of age."""
+        values = departures + self.variables["usual"].fill_null(0).to_numpy()
+        codes = (self.variables["kind"] == "code").to_numpy()
+        values[:, codes] = (10 ** values[:, codes] - 1) / (UNSEEN_WINDOWS * self.window) * DAYS_PER_YEAR
+        return np.asarray(values)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "variables": self.variables.to_dict(as_series=False),
+            "grouping": self.reader.grouping.to_json(),
+            "bounds": self.reader.bounds.to_json(),
+            "units": self.reader.units,
+            "window": self.window,
+            "open_courses": self.open_courses,
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Curves":
+        grouping, bounds = Grouping.from_json(saved["grouping"]), Bounds.from_json(saved["bounds"])
+        variables = pl.DataFrame(saved["variables"], schema=VARIABLES)
+        reader = SeriesReader(grouping, bounds, saved["units"])
+        return cls(variables, reader, float(saved["window"]), saved["open_courses"])
+
+
+def _pairs(rows: Array, times: Times) -> tuple[Array, Array]:
+    """Every position in `rows`, with every cross-section of that patient."""
+    first, stop = (np.searchsorted(times.row, rows, side) for side in ("left", "right"))
+    position, number = _expand(stop - first)
+    return position, first[position] + number

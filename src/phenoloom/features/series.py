@@ -1,0 +1,65 @@
+"""A cut record as series: each patient's events of one variable, in days from the record's start."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import polars as pl
+
+from phenoloom.features.plausible import Bounds
+from phenoloom.features.variables import with_variables
+from phenoloom.records.schema import DAY_ZERO, TIME
+from phenoloom.records.store import Records, Shard
+from phenoloom.vocab.grouping import Grouping
+from phenoloom.vocab.units import conversion
+
+# The kind of curve that each table's variables get.
+KINDS = {"labs": "lab", "diagnoses": "code", "procedures": "code", "medications": "drug"}
+
+
+def days_since_start(time: str) -> pl.Expr:
+    return (pl.col(time) - pl.col("start")).dt.total_seconds() / 86_400
+
+
+def cut_at_end(records: Records, at: pl.Expr | None = None) -> Records:
+    """Everyone, cut `at` a time or, where that is null, at their record's end. An empty record has no age."""
+    at = pl.col("end") if at is None else pl.coalesce(at, "end")
+    dated = records.with_columns(pl.when(at.is_not_null()).then("birth").alias("birth"))
+    return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TIME)))
+
+
+@dataclass(frozen=True)
+class SeriesReader:
+    grouping: Grouping
+    bounds: Bounds
+    units: Mapping[str, str]  # by test: the unit that `bounds` and the model expect
+
+    def read(self, shard: Shard, table: str) -> pl.DataFrame:
+        """row, variable, day and value, in that order and without repeated times.
+
+        `value` is a lab's result, or the last day of a drug's course where that is known.
+        """
+        events = shard.numbered(table, "start").collect()
+        if table == "labs":
+            events = self.bounds.clean(self._in_model_units(events)).drop_nulls("value")
+        events = with_variables(events, table, self.grouping).with_columns(day=days_since_start("time"))
+        keys = ["row", "variable", "day"]
+        if table == "labs":
+            merged = events.group_by(keys).agg(pl.col("value").median())
+        elif table == "medications":
+            ends = days_since_start("end")
+            merged = events.group_by(keys).agg(value=pl.when(ends.is_not_null().all()).then(ends.max()))
+        else:
+            # A code counts once a day, and all its history before the record starts counts once, at the start.
+            date = pl.max_horizontal("time", "start").dt.date()
+            merged = events.group_by("row", "variable", date).agg(pl.col("day").min().clip(0))
+            merged = merged.select(*keys, value=pl.lit(None, pl.Float64))
+        return merged.sort(keys)
+
+    def _in_model_units(self, labs: pl.DataFrame) -> pl.DataFrame:
+        """At another site a test may come in another unit. A result that cannot be converted is no result."""
+        for test, unit in labs.select("code", "unit").drop_nulls().unique().iter_rows():
+            if unit != self.units.get(test, unit):
+                factor, offset = conversion(test, unit, self.units[test]) or (None, None)
+                converted = pl.col("value") * pl.lit(factor, pl.Float64) + pl.lit(offset, pl.Float64)
+                labs = labs.with_columns(value=pl.when(code=test).then(converted).otherwise("value"))
+        return labs

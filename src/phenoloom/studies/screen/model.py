@@ -1,0 +1,112 @@
+"""The saved model, and the one way in which patients are scored with it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from phenoloom.evaluate.baselines import Floor
+from phenoloom.evaluate.subgroups import assign
+from phenoloom.features.plausible import Bounds
+from phenoloom.models.imputation import Imputer
+from phenoloom.models.scaling import Scaling
+from phenoloom.results.model import SavedModel
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.shards import blocks, map_shards
+from phenoloom.studies.screen.risk import ClusterRisk, nearness
+
+_BLOCK = 16_384
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """From results in their own units, with gaps, to complete z-scores. Every step pools the imputations."""
+
+    scaling: Scaling
+    imputer: Imputer
+
+    def pooled(self, values: Array) -> Array:
+        return self._by_block(self.imputer.pooled, values)
+
+    def nearness(self, values: Array, clusterings: Sequence[tuple[Array, float]]) -> list[Array]:
+        """For each set of centres and its width, the patients' mean weights on the clusters."""
+        weights = self._by_block(partial(self._nearness, clusterings), values)
+        return np.split(
+            weights, np.cumsum([len(centres) for centres, _ in clusterings[:-1]], dtype=int), axis=1
+        )
+
+    def _nearness(self, clusterings: Sequence[tuple[Array, float]], z: Array) -> Array:
+        each = [
+            np.hstack([nearness(filled, *one) for one in clusterings])
+            for filled in self.imputer.completions(z)
+        ]
+        return np.asarray(np.mean(each, axis=0))
+
+    def _by_block(self, function: Callable[[Array], Array], values: Array) -> Array:
+        def block(rows: slice) -> Array:
+            return function(self.scaling.z_scores(values[rows]))
+
+        return np.vstack(map_shards(block, blocks(len(values), _BLOCK), "Imputing", local=True))
+
+
+@dataclass(frozen=True)
+class Detector:
+    """What an outcome adds to the clusters."""
+
+    outcome: dict[str, Any]  # `description`, and either `column` with `event_value`, or `codes`
+    clusters: ClusterRisk
+    rate: float  # of the outcome in training: the threshold, and the risk of a patient without results
+    floor: Floor
+    sex_is_coded: bool
+
+
+@dataclass(frozen=True)
+class ScreenModel:
+    tests: pl.DataFrame  # test, label, unit, share
+    bounds: Bounds
+    preparation: Preparation
+    centres: Array  # of the subgroups
+    detector: Detector | None
+
+    def score(self, values: Array, people: pl.DataFrame) -> pl.DataFrame:
+        """measured (the share of the features), subgroup, and with an outcome risk and risk_baseline.
+
+        `values` has been through `bounds`. A patient without any has no subgroup, and the overall risk.
+        """
+        measured = np.mean(~np.isnan(values), axis=1)
+        subgroup = pl.Series(assign(self.preparation.pooled(values), self.centres) + 1)
+        scores = pl.DataFrame(
+            {"measured": measured, "subgroup": subgroup.set(pl.Series(measured == 0), None)}
+        )
+        if self.detector is None:
+            return scores
+        clusters = self.detector.clusters
+        (weights,) = self.preparation.nearness(values, [(clusters.centres, clusters.rule.width)])
+        risk = np.where(measured > 0, clusters.risk(weights), self.detector.rate)
+        return scores.with_columns(risk=risk, risk_baseline=self.detector.floor.risk(people))
+
+    def saved(self) -> SavedModel:
+        parameters: dict[str, Any] = {"tests": self.tests.to_dicts(), "bounds": self.bounds.to_json()}
+        if detector := self.detector:
+            parts = {"clusters": detector.clusters.to_json(), "floor": detector.floor.to_json()}
+            parameters["detector"] = vars(detector) | parts
+        arrays = asdict(self.preparation.scaling) | asdict(self.preparation.imputer)
+        return SavedModel(parameters, {**arrays, "centres": self.centres})
+
+    @classmethod
+    def load(cls, saved: SavedModel) -> "ScreenModel":
+        parameters, arrays, detector = saved.parameters, saved.arrays, None
+        if part := parameters.get("detector"):
+            parts = {
+                "clusters": ClusterRisk.from_json(part["clusters"]),
+                "floor": Floor.from_json(part["floor"]),
+            }
+            detector = Detector(**part | parts)
+        scaling = Scaling(*(arrays[field.name] for field in fields(Scaling)))
+        imputer = Imputer(*(arrays[field.name] for field in fields(Imputer)))
+        tests = pl.DataFrame(parameters["tests"], schema_overrides={"unit": pl.String})
+        bounds = Bounds.from_json(parameters["bounds"])
+        return cls(tests, bounds, Preparation(scaling, imputer), arrays["centres"], detector)

@@ -1,0 +1,177 @@
+"""Who is screened, with their results and their outcome. The study and `apply` find them alike."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from phenoloom.cohorts.admissions import DAY, admission_rule, coded_by_discharge, first_admissions
+from phenoloom.cohorts.cohort import Cohort
+from phenoloom.evaluate.tracking import names_a_place
+from phenoloom.features.demographics import demographics
+from phenoloom.features.panel import Panel, admission_panel, column_panel
+from phenoloom.records.schema import EXTRA
+from phenoloom.records.store import Records
+from phenoloom.runtime.errors import InputError, Unsupported, suggestion
+from phenoloom.settings.reading import ReadSettings
+from phenoloom.settings.study import DataSettings
+from phenoloom.sources import wide
+from phenoloom.sources.extract import squashed
+from phenoloom.sources.spelling import Spelling
+from phenoloom.sources.statuses import statuses
+from phenoloom.vocab.code_sets import CodeSet, is_code_list
+
+_BOOKKEEPING = re.compile(
+    r"(.*[_ .])?id|(row|index|record|encounter)[_ ]?(id|no|number)?|unnamed: ?\d+|\.\.\.\d+"
+)
+
+
+@dataclass(frozen=True)
+class Screened:
+    """`cohort.records.patients` holds `admitted`, and what `first_admissions` adds."""
+
+    cohort: Cohort
+    panel: Panel
+    rule: str | None  # what stood for an admission; None where the results are the patients' own columns
+
+    @property
+    def records(self) -> Records:
+        return self.cohort.records
+
+    def people(self) -> pl.DataFrame:
+        return demographics(self.records.patients, pl.col("admitted"))
+
+
+def screened(
+    cohort: Cohort, settings: DataSettings, wanted: Sequence[str] | None, reserved: Sequence[str | None] = ()
+) -> Screened:
+    """Results come from the labs, unless there are none or all that is `wanted` is a column of the patients.
+
+    `reserved` names the columns that are no results, such as the outcome's.
+    """
+    cohort = cohort.by_description(settings)
+    columns = set(map(squashed, cohort.records.extras()))
+    if cohort.records.has("labs") and not (wanted and columns.issuperset(map(squashed, wanted))):
+        return _at_admission(cohort, settings)
+    cohort = cohort.by_events(settings)
+    records = cohort.records.with_columns(pl.col("start").alias("admitted"))
+    panel = column_panel(records.patients, _result_columns(records, settings, wanted, reserved))
+    return Screened(Cohort(records, cohort.attrition), panel.of(records.patients), None)
+
+
+def _at_admission(cohort: Cohort, settings: DataSettings) -> Screened:
+    rule = admission_rule(cohort.records)
+    admissions = first_admissions(cohort.records, rule)
+    new = [column for column in admissions if column.name not in cohort.records.patients.columns]
+    cohort = Cohort(cohort.records.with_columns(*new), cohort.attrition)
+    cohort = cohort.require(f"Has a dated {rule}", pl.col("admitted").is_not_null())
+    if settings.until is not None and admissions["discharged"].count():
+        cohort = cohort.require(f"The first {rule} ended by --until", pl.col("discharged").is_not_null())
+    # Who is eligible depends on nothing after the last result; the outcome is read from the whole record.
+    known = cohort.cut(pl.col("admitted") + DAY).by_events(settings)
+    panel = admission_panel(known.records)
+    eligible = pl.col("patient_id").is_in(panel.results["patient_id"].unique().implode())
+    known = known.require(f"Has a lab value within a day of the first {rule}", eligible)
+    records = cohort.records.keep(eligible)
+    return Screened(Cohort(records, known.attrition), panel.of(records.patients), rule)
+
+
+def _result_columns(
+    records: Records, settings: ReadSettings, wanted: Sequence[str] | None, reserved: Sequence[str | None]
+) -> dict[str, str]:
+    taken = {column_named(records, name) for name in reserved if name}
+    columns = {name: column for name, column in records.extras().items() if column not in taken}
+    if wanted is None:
+        columns = {
+            name: column for name, column in columns.items() if _may_be_a_test(records.patients[column])
+        }
+    else:
+        columns = {
+            name: column for name, column in columns.items() if squashed(name) in map(squashed, wanted)
+        }
+    for column in columns.values():
+        if records.patients[column].dtype == pl.String:
+            _refuse_text(records, column, settings, named=wanted is not None)
+    return {name: column for name, column in columns.items() if records.patients[column].dtype.is_float()}
+
+
+def _may_be_a_test(column: pl.Series) -> bool:
+    name = column.name.removeprefix(EXTRA)
+    describes = any(squashed(name) in names for names in wide.NAMES.values())
+    if describes or names_a_place(name) or _BOOKKEEPING.fullmatch(name.lower()):
+        return False
+    if not column.dtype.is_float() or column.n_unique() < len(column) or len(column) < 100:
+        return True
+    return not (column == column.round()).all()  # Whole numbers that never repeat are serial numbers.
+
+
+def _refuse_text(records: Records, column: str, settings: ReadSettings, named: bool) -> None:
+    """A column that is mostly numbers, or that the user named, cannot just be passed over as text."""
+    name, cells = column.removeprefix(EXTRA), records.patients[column]
+    source = records.provenance.source or "The table"
+    numbers = wide.results_in(cells, Spelling(settings), f"{source}, column {name}")
+    faulty = records.patients.filter(numbers.is_null() & cells.is_not_null())
+    if not named and (2 * numbers.count() < cells.count() or faulty.is_empty()):
+        return
+    faulty = faulty if faulty.height else records.patients.drop_nulls(column)
+    place = wide.FILE_ROW if wide.FILE_ROW in faulty.columns else "patient_id"
+    first = faulty.sort(place).row(0, named=True)
+    where = f"row {first[place]}" if place == wide.FILE_ROW else f"patient {first[place]}"
+    raise InputError(
+        f"{source}, column {name}, {where}: {first[column]!r:.60} is not a plain number. Mend such cells, name "
+        "them in --missing if they mean no result, or choose other columns with --features."
+    )
+
+
+def column_named(records: Records, name: str) -> str | None:
+    """The column of `patients` that the user means: one of their own, or whether they died in the admission."""
+    columns = records.extras() | ({"died": "died"} if "died" in records.patients.columns else {})
+    alike = [column for own, column in sorted(columns.items()) if squashed(own) == squashed(name)]
+    return columns.get(name) or next(iter(alike), None)
+
+
+def names_codes(records: Records, outcome: str) -> bool:
+    return column_named(records, outcome) is None and (is_code_list(outcome) or Path(outcome).is_file())
+
+
+def column_labels(records: Records, outcome: str, settings: ReadSettings) -> pl.Series:
+    """True for a case, and null where the outcome is not known."""
+    column, source = column_named(records, outcome), records.provenance.source or "the table"
+    if column is None:
+        raise InputError(
+            f"--outcome {outcome!r} is not a column of {source}, nor codes such as @cvd or icd10:I21, nor a file."
+            + suggestion(outcome, records.extras())
+        )
+    return statuses(records.patients[column], settings, f"The outcome column {outcome!r} of {source}").alias(
+        "label"
+    )
+
+
+def code_labels(found: Screened, codes: CodeSet) -> pl.Series:
+    if not any(map(found.records.has, codes.tables)):
+        raise Unsupported(
+            f"The data has no codes to find {codes.description} in. Name a column as --outcome."
+        )
+    records = found.records
+    if found.rule is None:  # No admission is known, so the whole record counts.
+        records = records.with_columns(
+            pl.col("end").alias("discharged"), pl.lit(None, pl.String).alias("visit_id")
+        )
+    return coded_by_discharge(records, codes)
+
+
+def sex_codes(records: Records) -> pl.Series | None:
+    """Sex where it is given as numbers of unknown meaning."""
+    columns = [column for name, column in records.extras().items() if squashed(name) in wide.NAMES["sex"]]
+    if records.patients["sex"].count() or not columns or not records.patients[columns[0]].dtype.is_float():
+        return None
+    return records.patients[columns[0]]
+
+
+def with_coded_sex(people: pl.DataFrame, codes: pl.Series | None) -> pl.DataFrame:
+    """For the baselines alone, which need to tell two sexes apart, and not to know which is which."""
+    if codes is None:
+        return people
+    return people.with_columns(sex=(codes == 1).replace_strict({True: "M", False: "F"}, default=None))
