@@ -103,7 +103,9 @@ def stem_title(stem: str, children: list[str], names: dict[str, str]) -> str | N
     """The releases name only full codes: use the unspecified child, or the words that all children share."""
     if (last := names.get(stem + "9", "")).endswith(", unspecified"):
         return last.removesuffix(", unspecified")
-    shared = " ".join(commonprefix([names[code].replace(",", "").split() for code in children if code in names]))
+    shared = " ".join(
+        commonprefix([names[code].replace(",", "").split() for code in children if code in names])
+    )
     shared = re.sub(r"( (of|with|without|due|to|in|and|or|the|by|on|for|from|type|stage))+$", "", shared)
     if shared not in ("", "Other", "Unspecified", "Acute", "Chronic"):
         return shared

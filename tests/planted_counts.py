@@ -19,7 +19,9 @@ class Planted:
     years: np.ndarray
 
 
-def plant(patients, variables, topics, *, total=400, additive=False, dispersion=0.0, lift=8.0, alpha=0.1, seed=0):
+def plant(
+    patients, variables, topics, *, total=400, additive=False, dispersion=0.0, lift=8.0, alpha=0.1, seed=0
+):
     """Each topic raises its own codes `lift` times. Topics mix cell by cell, as the PDM has it, or add up."""
     rng = np.random.default_rng(seed)
     age, male = rng.uniform(40, 85, patients), rng.random(patients) < 0.5

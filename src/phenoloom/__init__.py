@@ -6,14 +6,14 @@ Each public name is imported on first use, so that importing the package costs n
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from phenoloom.runtime.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from phenoloom.api import *  # noqa: F403
     from phenoloom.records.store import Records as Records
     from phenoloom.runtime.errors import InputError as InputError
     from phenoloom.studies.result import Result as Result
     from phenoloom.text.extraction import extract_terms as extract_terms
-
-__version__ = "0.1.0"
 
 _MODULES = {
     "api": "apply compare comorbidity convert demo discover inspect journeys load onset read run screen "

@@ -17,7 +17,9 @@ CODES = {
         "mine": "x1 X10 4280x",
     },
     "procedures": {"ICD9CM": "3893", "ICD10PCS": "021009W 02HV33Z", "CPT": "93000 99213", "mine": "x1"},
-    "medications": {None: "24 HR Metformin hydrochloride 500 MG|sitagliptin / metformin|Insulin Glargine|Nystatin"},
+    "medications": {
+        None: "24 HR Metformin hydrochloride 500 MG|sitagliptin / metformin|Insulin Glargine|Nystatin"
+    },
     "labs": {None: "Creatinine|Creatinine [mg/24hr]|Calcium, Total"},
     "terms": {None: "memory loss|fever"},
 }
@@ -30,7 +32,11 @@ def read_file(path):
 def matched(text):
     code_set, found = parse_code_set(str(text), read_file), []
     for table in code_set.tables:
-        rows = [(system, code) for system, codes in CODES[table].items() for code in codes.split(" " if system else "|")]
+        rows = [
+            (system, code)
+            for system, codes in CODES[table].items()
+            for code in codes.split(" " if system else "|")
+        ]
         codes = pl.DataFrame(rows, schema={"system": pl.String, "code": pl.String}, orient="row")
         found += codes.filter(code_set.matches(table, codes))["code"].to_list()
     return found
@@ -123,7 +129,11 @@ def test_a_fault_in_a_file_names_the_file(tmp_path):
         matched(tmp_path / "set.csv")
 
 
-PIECES = [*(f"{kind}:" for kind in KINDS), *'@ @cvd , ; - . x * " \n : / \0 F01 428 206 CIR019 0 ٣ ß'.split(" "), " "]
+PIECES = [
+    *(f"{kind}:" for kind in KINDS),
+    *'@ @cvd , ; - . x * " \n : / \0 F01 428 206 CIR019 0 ٣ ß'.split(" "),
+    " ",
+]
 
 
 @settings(derandomize=True, max_examples=400, deadline=None)
@@ -140,5 +150,5 @@ def test_any_text_gives_a_set_or_a_clear_refusal(text):
 def test_a_range_is_its_codes_and_their_children(ends):
     first, last = ends
     codes = CODES["diagnoses"]["ICD10CM"].split() + CODES["diagnoses"]["ICD10"].split()
-    expected = [code for code in codes if first <= code <= last or code.startswith(last) and first <= code]
+    expected = [code for code in codes if first <= code <= last or (code.startswith(last) and first <= code)]
     assert matched(f"icd10:{first}-{last}") == expected

@@ -40,7 +40,9 @@ def test_names(text, name):
 
 def test_no_drug_of_the_sample_data_keeps_a_dose(shared):
     written = set(pl.read_csv(shared / "mimic4_demo/hosp/prescriptions.csv.gz", infer_schema=False)["drug"])
-    written |= set(pl.read_csv(shared / "synthea_csv_small/medications.csv", infer_schema=False)["DESCRIPTION"])
+    written |= set(
+        pl.read_csv(shared / "synthea_csv_small/medications.csv", infer_schema=False)["DESCRIPTION"]
+    )
     for path in shared.glob("fhir_*/MedicationRequest*"):
         with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8") as lines:
             concepts = [json.loads(line).get("medicationCodeableConcept") for line in lines]
@@ -48,4 +50,6 @@ def test_no_drug_of_the_sample_data_keeps_a_dose(shared):
     assert len(written) > 700
     with_digits = {name for name in map(drug_name, written) if re.search(r"\d|%|\b(mg|ml|mcg|meq)\b", name)}
     # What is left are names: vitamins, a vaccine, and the dextrose fluids D5 and D10.
-    assert {name for name in with_digits if not re.search(r"vitamin [bd]\d|23-valent|\bd(5|10)", name)} == set()
+    assert {
+        name for name in with_digits if not re.search(r"vitamin [bd]\d|23-valent|\bd(5|10)", name)
+    } == set()

@@ -70,7 +70,9 @@ def test_a_code_newer_than_the_table_takes_its_parents_group_or_stands_alone():
 )
 def test_ccsr_joins_the_two_revisions(icd9, icd10, variable, label):
     for system, code in (("ICD9CM", icd9), ("ICD10CM", icd10)):
-        assert variables(Grouping("ccsr"), system, [code]).select("variable", "label").rows() == [(variable, label)]
+        assert variables(Grouping("ccsr"), system, [code]).select("variable", "label").rows() == [
+            (variable, label)
+        ]
 
 
 def test_codes_without_a_group_are_variables_with_their_names():
@@ -116,14 +118,19 @@ def test_a_users_grouping_survives_saving():
 
 
 def test_drug_classes_alone_leave_diagnoses_to_ccs():
-    grouping = Grouping.from_frame(pl.DataFrame({"drug": ["metformin"], "class": ["biguanides"]}), Path("g.csv"))
+    grouping = Grouping.from_frame(
+        pl.DataFrame({"drug": ["metformin"], "class": ["biguanides"]}), Path("g.csv")
+    )
     assert found(grouping, "ICD9CM", "4280") == [("4280", "ccs:108", "exact")]
 
 
 def test_phecodes_as_published(shared):
     path = shared / "reference/phecodes/phecode12.csv.gz"
     published = pl.read_csv(path, infer_schema=False).filter(flag="10")
-    expected = {(icd.replace(".", "").upper(), f"phecode:{code}") for icd, code in published.select("ICD", "phecode").rows()}
+    expected = {
+        (icd.replace(".", "").upper(), f"phecode:{code}")
+        for icd, code in published.select("ICD", "phecode").rows()
+    }
     ours = variables(load_grouping(path), "ICD10CM", {code for code, _ in expected})
     assert set(ours.select("code", "variable").rows()) == expected
     assert ours.filter(variable="phecode:008")["label"][0] == "Intestinal infection"

@@ -49,7 +49,12 @@ def test_zeros_dots_case_and_padding():
 
 @pytest.mark.parametrize("system", [None, "ICD9CM"])
 def test_lost_zeros_return_to_dotted_stems(system):
-    assert [code for _, code in settled(["8", "38", "250.8", "8.45"], system)] == ["008", "038", "2508", "00845"]
+    assert [code for _, code in settled(["8", "38", "250.8", "8.45"], system)] == [
+        "008",
+        "038",
+        "2508",
+        "00845",
+    ]
 
 
 def test_a_procedure_has_two_digits_before_its_dot():

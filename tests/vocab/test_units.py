@@ -59,7 +59,9 @@ def test_each_test_gets_one_unit_and_nothing_is_averaged_across_units():
         ("y", "IU/L", 1),
         ("y", None, 7),
     ]
-    found = harmonise(pl.DataFrame(tests, schema=["code", "unit", "rows"], orient="row"), {"50912": "Creatinine"})
+    found = harmonise(
+        pl.DataFrame(tests, schema=["code", "unit", "rows"], orient="row"), {"50912": "Creatinine"}
+    )
     assert {row[:2]: (*row[2:4], round(row[4], 4)) for row in found.rows()} == {
         ("50912", "mg/dL"): ("50912", "mg/dL", 1),
         ("50912", "umol/L"): ("50912", "mg/dL", 0.0113),

@@ -11,7 +11,7 @@ from phenoloom.audit.coverage import coverage, coverage_concerns
 from phenoloom.audit.jumps import frequency_jumps, level_jumps, volume_jumps
 from phenoloom.audit.ranges import each_tally, tally_column
 from phenoloom.audit.survey import Survey, survey
-from phenoloom.audit.values import Test, value_concerns
+from phenoloom.audit.values import Test, split_tests, value_concerns
 from phenoloom.records.schema import TABLES, Provenance, years_between
 from phenoloom.records.store import Records
 from phenoloom.vocab.grouping import Grouping
@@ -19,7 +19,7 @@ from phenoloom.vocab.grouping import Grouping
 # A fault in fewer than this share of a table's rows is worth knowing, but changes no result.
 _NEGLIGIBLE = 0.001
 _FAULTS = {
-    "duplicates": ("duplicates", "Rows of {} repeat another row in every column.", 0.05),
+    "duplicates": ("duplicates", "Rows of {} repeat the patient, time and content of another.", 0.2),
     "before_birth": ("events before birth", "Rows of {} are dated before the patient's birth.", _NEGLIGIBLE),
     "after_death": ("events after death", "Rows of {} are dated over a day after death.", _NEGLIGIBLE),
     "reversed": ("ends before starts", "Rows of {} end before they start.", _NEGLIGIBLE),
@@ -54,6 +54,7 @@ def audit(records: Records, tables: Collection[str] = tuple(TABLES)) -> Audit:
         concerns += [*coverage_concerns(grouped), *copied_diagnoses(variables, names)]
     if tests:
         concerns += [concern for test in tests for concern in value_concerns(test)]
+        concerns += split_tests(tests)
         concerns += copied_values("labs", lab_sample(records), names, patients)
     if "labs" in tables:
         concerns += _column_concerns(records)
@@ -76,7 +77,9 @@ def _labelled(sums: Survey, records: Records) -> pl.DataFrame:
             named = Grouping("ccs").variables(table, sums[codes], records.labels)
             labels |= dict(named.select("variable", "label").iter_rows())
     variable = pl.col("variable")
-    label = variable.replace_strict(labels, default=variable.str.replace("^(drug|term):", ""), return_dtype=pl.String)
+    label = variable.replace_strict(
+        labels, default=variable.str.replace("^(drug|term):", ""), return_dtype=pl.String
+    )
     return sums["variables"].with_columns(label=label).sort("table", -pl.col("patients"), "variable")
 
 

@@ -66,7 +66,9 @@ def _candidates(sample: pl.DataFrame) -> list[list[int]]:
 
 def copied_diagnoses(variables: pl.DataFrame, names: Mapping[str, str]) -> Iterator[Concern]:
     """Diagnoses that are recorded on exactly the same occasions."""
-    common = variables.filter(pl.col("table") == "diagnoses", pl.col("patients") >= _MIN_SHARED).sort("variable")
+    common = variables.filter(pl.col("table") == "diagnoses", pl.col("patients") >= _MIN_SHARED).sort(
+        "variable"
+    )
     for copies in common.partition_by("rows", "fingerprint", maintain_order=True):
         if copies.height > 1:
             patients = dict(copies.select("variable", "patients").iter_rows())

@@ -16,7 +16,11 @@ _DOUBTS = {
         "Diagnoses are ICD stems whose children lie in several CCS groups. Each takes its likeliest group.",
         0.05,
     ),
-    "parent": ("codes outside CCS", "ICD diagnoses are not in the CCS table, and take their parent's group.", 0.1),
+    "parent": (
+        "codes outside CCS",
+        "ICD diagnoses are not in the CCS table, and take their parent's group.",
+        0.1,
+    ),
     "own": ("codes outside CCS", "ICD diagnoses have no CCS group, and are variables of their own.", 0.05),
 }
 
@@ -24,7 +28,8 @@ _DOUBTS = {
 def coverage(codes: pl.DataFrame) -> pl.DataFrame:
     """The distinct `codes` and their `rows`, by `grouper`, `system` and kind of `match`."""
     matches = pl.concat(
-        Grouping(grouper).variables("diagnoses", codes).with_columns(grouper=pl.lit(grouper)) for grouper in GROUPERS
+        Grouping(grouper).variables("diagnoses", codes).with_columns(grouper=pl.lit(grouper))
+        for grouper in GROUPERS
     )
     keys = ["grouper", "system", "match"]
     rows = matches.join(codes, on=["system", "code"], nulls_equal=True)

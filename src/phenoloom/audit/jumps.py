@@ -83,13 +83,17 @@ def frequency_jumps(
     frequencies: pl.DataFrame, activity: pl.DataFrame, names: Mapping[str, str], patients: Mapping[str, int]
 ) -> Iterator[Concern]:
     """Diagnoses whose share of all diagnoses changes threefold at a stroke."""
-    busy = activity.filter(pl.col("table") == "diagnoses", pl.col("patients") >= _MIN_PATIENTS).sort("quarter")
+    busy = activity.filter(pl.col("table") == "diagnoses", pl.col("patients") >= _MIN_PATIENTS).sort(
+        "quarter"
+    )
     quarters, totals = busy["quarter"].to_list(), busy["rows"].to_list()
     if not quarters:
         return
     usual = median(totals)
     # A thin quarter's share is too noisy to scale up.
-    kept = [(quarter, usual / total) for quarter, total in zip(quarters, totals, strict=True) if total > usual / 3]
+    kept = [
+        (quarter, usual / total) for quarter, total in zip(quarters, totals, strict=True) if total > usual / 3
+    ]
     quarters = [quarter for quarter, _ in kept]
     common = frequencies.filter(pl.col("rows").max().over("variable") >= 30).sort("variable")
     for rows in common.partition_by("variable", maintain_order=True):
@@ -100,12 +104,16 @@ def frequency_jumps(
             yield Concern(_CHECK, "diagnoses", message, None, True, (names[variable],), patients[variable])
 
 
-def level_jumps(levels: pl.DataFrame, names: Mapping[str, str], patients: Mapping[str, int]) -> Iterator[Concern]:
+def level_jumps(
+    levels: pl.DataFrame, names: Mapping[str, str], patients: Mapping[str, int]
+) -> Iterator[Concern]:
     """Tests whose median moves by over half their interquartile range at a stroke."""
     tested = pl.col("patients")
     # Tests that are rare in a quarter are followed by year.
     by_year = tested.median().over("code") < 2 * _MIN_PATIENTS
-    periods = levels.with_columns(by_year=by_year, quarter=pl.col("quarter") - by_year * (pl.col("quarter") % 4))
+    periods = levels.with_columns(
+        by_year=by_year, quarter=pl.col("quarter") - by_year * (pl.col("quarter") % 4)
+    )
     periods = periods.group_by("code", "by_year", "quarter").sum().filter(tested >= _MIN_PATIENTS)
     periods = periods.with_columns(pl.col("median", "spread") / tested).sort("code", "quarter")
     for rows in periods.filter(pl.len().over("code") >= 5).partition_by("code", maintain_order=True):
@@ -115,5 +123,7 @@ def level_jumps(levels: pl.DataFrame, names: Mapping[str, str], patients: Mappin
         if step and abs(step.after - step.before) > spread / 2 > 0:
             variable, quarter = f"lab:{rows['code'][0]}", rows["quarter"][step.at]
             when = f"about {quarter // 4}" if rows["by_year"][0] else _when(quarter)
-            message = f"The median of {names[variable]} moves from {step.before:.3g} to {step.after:.3g} in {when}."
+            message = (
+                f"The median of {names[variable]} moves from {step.before:.3g} to {step.after:.3g} in {when}."
+            )
             yield Concern(_CHECK, "labs", message, None, True, (names[variable],), patients[variable])

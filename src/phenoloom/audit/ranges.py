@@ -26,6 +26,7 @@ _EXTREME, _WILD = 4, 10
 _APART = 5
 # However low --min-cell is, a few patients must not set the limits that judge them.
 MIN_PATIENTS = 11
+_HUGE = 1e100  # far past any result, and far short of overflow
 
 
 class Range(NamedTuple):
@@ -57,13 +58,16 @@ class Tally(NamedTuple):
 def _finite(results: pl.DataFrame) -> pl.DataFrame:
     """Values to four digits, so that a population's tally stays small."""
     value = pl.col("value")
-    rounded = pl.when(value.is_in(_SENTINELS)).then(value).otherwise(value.round_sig_figs(4))
+    exact = value.is_in(_SENTINELS) | value.abs().is_between(1e4, 1e5) & (value == value.round())
+    rounded = pl.when(exact).then(value).otherwise(value.clip(-_HUGE, _HUGE).round_sig_figs(4))
     return results.filter(value.is_finite()).with_columns(rounded)
 
 
 def tally_column(values: Array) -> Tally:
     """The tally of one value a patient."""
-    distinct, rows = np.unique(_finite(pl.DataFrame({"value": values.astype(float)}))["value"], return_counts=True)
+    distinct, rows = np.unique(
+        _finite(pl.DataFrame({"value": values.astype(float)}))["value"], return_counts=True
+    )
     return Tally(distinct, rows, rows, rows)
 
 
@@ -86,7 +90,10 @@ def add_tallies(*tallies: pl.DataFrame) -> pl.DataFrame:
 
 def each_tally(tallies: pl.DataFrame) -> Iterator[tuple[str, Tally]]:
     for test in tallies.sort("code", "value").partition_by("code", maintain_order=True):
-        yield test["code"][0], Tally(*(test[name].to_numpy() for name in ("value", "rows", "lowest", "highest")))
+        yield (
+            test["code"][0],
+            Tally(*(test[name].to_numpy() for name in ("value", "rows", "lowest", "highest"))),
+        )
 
 
 def sentinels(tally: Tally) -> tuple[float, ...]:
@@ -105,9 +112,15 @@ def sentinels(tally: Tally) -> tuple[float, ...]:
         if value < 0 <= least:
             return True
         nearest = np.abs(rest.values - value).min()
-        return bool(not least <= value <= most and nearest > abs(value) / 3 and nearest > 10 * step and rows > 1)
+        return bool(
+            not least <= value <= most and nearest > abs(value) / 3 and nearest > 10 * step and rows > 1
+        )
 
-    return tuple(float(v) for v, rows in zip(tally.values[suspect], tally.rows[suspect], strict=True) if is_apart(v, rows))
+    return tuple(
+        float(v)
+        for v, rows in zip(tally.values[suspect], tally.rows[suspect], strict=True)
+        if is_apart(v, rows)
+    )
 
 
 def possible(tally: Tally, test: str, unit: str | None) -> tuple[float, float] | None:
@@ -131,8 +144,17 @@ def plausible_range(tally: Tally, test: str, unit: str | None, min_patients: int
         tally = tally.where((tally.values >= limits[0]) & (tally.values <= limits[1]))
     mirrored = Tally(-tally.values[::-1], tally.rows[::-1], tally.highest[::-1], tally.lowest[::-1])
     (high, ceiling), (low, floor) = (_upper_limits(side, min_patients) for side in (tally, mirrored))
-    floor, ceiling = limits or (-floor, ceiling)
+    floor, ceiling = limits or (0.0 if _has_stray_negatives(tally) else -floor, ceiling)
     return Range(floor, max(-low, floor), min(high, ceiling), ceiling, marks)
+
+
+def _has_stray_negatives(tally: Tally) -> bool:
+    """Whether a few negative values lie a whole spread of the results below the least of the others."""
+    negatives = int(np.searchsorted(tally.values, 0))
+    if not 0 < tally.rows[:negatives].sum() < 0.02 * tally.rows.sum():
+        return False
+    bottom, top = tally.quantiles(0.1, 0.9)
+    return bool(tally.values[negatives] - tally.values[negatives - 1] > top - bottom > 0 and bottom > 0)
 
 
 def _upper_limits(tally: Tally, min_patients: int) -> tuple[float, float]:
@@ -142,14 +164,18 @@ def _upper_limits(tally: Tally, min_patients: int) -> tuple[float, float]:
     bottom, median, top = tally.quantiles(0.1, 0.5, 0.9)
     tail = _without_detached(tally.where(tally.values > median), median, top - bottom, tally.rows.sum())
     reached = tail.values[tail.highest[::-1].cumsum()[::-1] >= min_patients]
-    edge = max(reached[-1] if reached.size else median, median + top - bottom)
+    edge = max(float(reached[-1]) if reached.size else median, median + top - bottom)
     if edge == median:  # Nearly constant, as a rare yes is: there is no scale to judge by.
         return math.inf, math.inf
     ceiling = median + _WILD * (edge - median)
     if median > 0:
         # Enzymes and hormones are log-normal: allow what one in a thousand such cohorts would hold.
-        z_edge, z_far = (-NormalDist().inv_cdf(p / patients) for p in (min(min_patients, 0.2 * patients), 1e-3))
-        ceiling = max(ceiling, median * (edge / median) ** (z_far / z_edge))
+        z_edge, z_far = (
+            -NormalDist().inv_cdf(p / patients) for p in (min(min_patients, 0.2 * patients), 1e-3)
+        )
+        ceiling = max(ceiling, median * min(edge / median, 1e6) ** (z_far / z_edge))
+    elif tally.values[0] >= 0:  # Mostly zero, as a count of rare cells is: the rest is as skewed.
+        ceiling *= _WILD
     return _rounded_up(median + _EXTREME * (edge - median), median), _rounded_up(ceiling, median)
 
 
@@ -165,4 +191,4 @@ def _without_detached(tail: Tally, median: float, spread: float, rows: int) -> T
 
 def _rounded_up(limit: float, median: float) -> float:
     digits = 1 - math.floor(math.log10(limit - median))
-    return float(round(math.ceil(limit * 10.0**digits) / 10.0**digits, digits))
+    return round(limit + 10.0**-digits / 2, digits)

@@ -1,6 +1,6 @@
 """Results that are no results, and tests that hold two units."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -40,10 +40,24 @@ def value_concerns(test: Test) -> Iterator[Concern]:
     if wild.rows.size:
         detail = " to ".join(f"{value:.10g}" for value in dict.fromkeys(wild.values[[0, -1]]))
         if possible(tally, name, test.unit):
-            check, why = "impossible values", f"outside {limits.floor:.4g} to {limits.ceiling:.4g}, which no one can have"
+            check, why = (
+                "impossible values",
+                f"outside {limits.floor:.4g} to {limits.ceiling:.4g}, which no one can have",
+            )
         else:
             check, why = "wild values", "far beyond all others"
         yield concern(check, f"{name} has values {why}.", int(wild.rows.sum()), detail)
+
+
+def split_tests(tests: Sequence[Test]) -> Iterator[Concern]:
+    """The tests that reading set apart, as their unit cannot be converted to that of the rest."""
+    names = {test.name for test in tests}
+    for test in tests:
+        whole = test.name.removesuffix(f" [{test.unit or 'no unit'}]")
+        if whole != test.name and whole in names:
+            message = f"{test.name} is kept apart from {whole}, as their units cannot be converted."
+            rows = int(test.tally.rows.sum())
+            yield Concern("mixed units", test.table, message, rows, False, (test.name,), test.patients)
 
 
 def _second_unit(tally: Tally) -> float | None:
@@ -60,7 +74,9 @@ def _second_unit(tally: Tally) -> float | None:
     sides = tally.where(logs <= logs[cut]), tally.where(logs > logs[cut])
     if min(len(side.values) for side in sides) < 5:
         return None
-    (low1, middle1, high1), (low2, middle2, high2) = (np.log(side.quantiles(0.16, 0.5, 0.84)) for side in sides)
+    (low1, middle1, high1), (low2, middle2, high2) = (
+        np.log(side.quantiles(0.16, 0.5, 0.84)) for side in sides
+    )
     narrower, wider = sorted([(high1 - low1) / 2, (high2 - low2) / 2])  # standard deviations
     apart = middle2 - middle1
     return float(np.exp(apart)) if apart > max(np.log(2), 6 * wider) and wider < 2.5 * narrower else None

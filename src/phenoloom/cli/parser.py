@@ -3,8 +3,8 @@
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from phenoloom import __version__
 from phenoloom.runtime.errors import InputError, suggestion
+from phenoloom.runtime.version import __version__
 from phenoloom.settings.commands import COMMANDS
 
 if TYPE_CHECKING:

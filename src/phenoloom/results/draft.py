@@ -7,13 +7,13 @@ from typing import Any
 
 import polars as pl
 
-from phenoloom import __version__
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
 from phenoloom.results.disclosure import Counts, attrition_table, count_text, hide_small
 from phenoloom.results.formats import plain, with_plain_types
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.errors import Unsupported
+from phenoloom.runtime.version import __version__
 from phenoloom.settings.study import DisclosureSettings
 from phenoloom.settings.study_file import recorded
 

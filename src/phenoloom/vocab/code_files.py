@@ -52,8 +52,13 @@ def _entries(file: pl.DataFrame, code_column: str) -> pl.DataFrame:
         {role: _text(file, code_column if role == "code" else _column(file, role)) for role in _COLUMNS}
     )
     implied = re.match(r"icd9|icd10|snomed|drug|medication", _key(code_column))
-    entries = entries.drop_nulls("code").with_columns(pl.col("system").fill_null(pl.lit(implied and implied[0])))
-    tables = {name: _TABLE_OF_SYSTEM.get(_key(name), "diagnoses") for name in entries["system"].drop_nulls().unique()}
+    entries = entries.drop_nulls("code").with_columns(
+        pl.col("system").fill_null(pl.lit(implied and implied[0]))
+    )
+    tables = {
+        name: _TABLE_OF_SYSTEM.get(_key(name), "diagnoses")
+        for name in entries["system"].drop_nulls().unique()
+    }
     return entries.with_columns(
         table=pl.col("system").replace_strict(tables, default="diagnoses", return_dtype=pl.String)
     )
@@ -63,7 +68,9 @@ def _settled(entries: pl.DataFrame, code: pl.Expr, where: str) -> pl.DataFrame:
     """Add `settled_system` and `settled_code`."""
     parts = []
     for (table,), rows in entries.with_columns(plain=code).partition_by("table", as_dict=True).items():
-        found = settle(rows.select("system", code="plain").unique(), str(table), where).rename({"code": "plain"})
+        found = settle(rows.select("system", code="plain").unique(), str(table), where).rename(
+            {"code": "plain"}
+        )
         parts.append(rows.join(found, on=["system", "plain"], nulls_equal=True, maintain_order="left"))
     return pl.concat(parts)
 
@@ -114,7 +121,8 @@ def grouping_rules(file: pl.DataFrame, path: Path) -> tuple[str, pl.DataFrame]:
     maybe_drugs = rules.filter(pl.col("system") == "local", pl.col("code").is_in(undeclared))
     drugs = pl.concat([rules.filter(pl.col("table") == "medications"), maybe_drugs])
     drugs = drugs.with_columns(
-        table=pl.lit("medications"), code=pl.Series([drug_name(code) for code in drugs["code"]], dtype=pl.String)
+        table=pl.lit("medications"),
+        code=pl.Series([drug_name(code) for code in drugs["code"]], dtype=pl.String),
     )
     rules = pl.concat([rules.filter(pl.col("table") != "medications"), drugs]).select(RULES.names())
     name = "phecode" if _key(group_column) == "phecode" else "group"

@@ -62,7 +62,9 @@ def _end(kind: str, text: str) -> str:
         code = code.lstrip("0")
         if code not in group_labels(kind):
             example = "206" if kind == "ccs" else "CIR019"
-            raise InputError(f"{text!r} in the code set is no {kind.upper()} group. Write one as {kind}:{example}.")
+            raise InputError(
+                f"{text!r} in the code set is no {kind.upper()} group. Write one as {kind}:{example}."
+            )
         return code
     shape, example = _SHAPES[kind]
     # X is a letter of ICD-10-PCS, and of ICD-10 where it opens a code.
@@ -76,7 +78,9 @@ def matching(rules: Sequence[Rule], table: str, codes: pl.DataFrame) -> pl.Serie
     """Which rows of `system` and `code` any of the rules covers."""
     if "system" not in codes.columns:
         codes = codes.with_columns(system=None)
-    codes = codes.select(pl.col("system", "code").cast(pl.String)).with_columns(family=family(pl.col("system")))
+    codes = codes.select(pl.col("system", "code").cast(pl.String)).with_columns(
+        family=family(pl.col("system"))
+    )
     found = pl.zeros(codes.height, pl.Boolean, eager=True)
     for kind in {rule.kind for rule in rules if table in KINDS[rule.kind]}:
         covered = _covered(kind, [rule for rule in rules if rule.kind == kind], codes)
@@ -91,7 +95,9 @@ def _covered(kind: str, rules: list[Rule], codes: pl.DataFrame) -> pl.Expr | pl.
     if kind in ("cpt", "hcpcs"):  # CPT is the first level of HCPCS, and extracts use either name for both.
         return system.is_in(["CPT", "HCPCS"]) & _in_ranges(code.str.to_uppercase(), rules)
     if kind in GROUPERS:
-        groups = codes.join(builtin_groups(codes, kind), on=["family", "code"], how="left", maintain_order="left")
+        groups = codes.join(
+            builtin_groups(codes, kind), on=["family", "code"], how="left", maintain_order="left"
+        )
         return groups["group"].is_in([group for group in group_labels(kind) if _has_group(rules, group)])
     if kind == "drug":
         names = [drug_name(text or "") for text in codes["code"]]

@@ -51,7 +51,9 @@ class Grouping:
         codes = codes.select(pl.col("system", "code").cast(pl.String)).drop_nulls("code").unique()
         codes = codes.with_columns(family=family(_system), name=_code)
         if table == "medications":
-            codes = codes.with_columns(name=pl.Series([drug_name(code) for code in codes["code"]], dtype=pl.String))
+            codes = codes.with_columns(
+                name=pl.Series([drug_name(code) for code in codes["code"]], dtype=pl.String)
+            )
         grouped = self._grouped(table, codes).select(VARIABLES.names())
         rest = codes.join(grouped, on=["system", "code"], how="anti", nulls_equal=True)
         return pl.concat([grouped, _own_variables(table, rest, labels)]).sort("variable", "system", "code")

@@ -106,9 +106,7 @@ def _diagnosis_systems(codes: pl.DataFrame, declared: pl.Series, where: str) -> 
     doubtful = codes.filter(either)
     if doubtful.height and max(sure9, sure10) <= _ONE_REVISION * (sure9 + sure10):
         clue = "the column holds both" if sure9 else "no other code settles it"
-        raise InputError(
-            f"{where}: {_examples(doubtful)} could be ICD-9 or ICD-10, and {clue}. {_REMEDY}"
-        )
+        raise InputError(f"{where}: {_examples(doubtful)} could be ICD-9 or ICD-10, and {clue}. {_REMEDY}")
     found = (
         pl.when(only9 | (either & (sure9 > sure10)))
         .then(pl.lit("ICD9CM"))
