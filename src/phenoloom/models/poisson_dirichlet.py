@@ -43,8 +43,8 @@ class PoissonDirichlet(TopicEstimator):
         self.tol = tol
         self.random_state = random_state
 
-    def fit(self, X: Any, y: object = None, expected: Any = None) -> Self:
-        if np.ndim(y) == 2 and expected is None and np.shape(y) == np.shape(X):  # type: ignore[arg-type]
+    def fit(self, X: Any, y: Any = None, expected: Any = None) -> Self:
+        if expected is None and np.ndim(y) == 2 and np.shape(y) == np.shape(X):
             raise InputError("Give the expected counts by name: fit(counts, expected=...).")
         counts = self._counts(X, fitting=True)
         table = CountTable.of(counts, None if expected is None else _checked(expected, counts.shape))
@@ -61,7 +61,7 @@ class PoissonDirichlet(TopicEstimator):
             raise InputError("The model was fitted with expected counts, so transform needs expected= too.")
         return self._shares(CountTable.of(counts, FactoredRows.alike(counts.shape[0], self.column_means_[0])))
 
-    def fit_transform(self, X: Any, y: object = None, expected: Any = None) -> Array:
+    def fit_transform(self, X: Any, y: Any = None, expected: Any = None) -> Array:
         return self.fit(X, y, expected).transform(X, expected)
 
 

@@ -57,7 +57,7 @@ def _update_rows(
                 level += new
                 moved += abs(new - amounts[m, k])
                 amounts[m, k] = new
-            settled = moved < _SETTLED * level
+            settled = bool(moved < _SETTLED * level)
         for k in range(0, width, LANES):
             own = load(amount, 0, k)
             for i in range(len(y)):
@@ -65,7 +65,7 @@ def _update_rows(
         row_score = f32(0)
         for i in range(len(y)):
             row_score += y[i] * fast_log(y[i] / ratios[i])
-        score += row_score
+        score += float(row_score)
     return score
 
 

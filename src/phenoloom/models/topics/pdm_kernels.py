@@ -107,8 +107,8 @@ def _add_statistics(
             seen += weight * y[v]
             mean += weight * mu
             likelihood[k, v] = weight
-        observed += seen
-        fitted += mean
+        observed += float(seen)
+        fitted += float(mean)
         if len(sums):
             for v in range(width):
                 sums[0, k, v] += likelihood[k, v] * y[v]

@@ -87,7 +87,7 @@ class CountTable:
     def totals(self, rows: slice) -> Array:
         starts, _, values = self.cells(rows)
         running = np.concatenate([[0], np.cumsum(values[starts[0] : starts[-1]], dtype=np.float64)])
-        return np.diff(running[starts - starts[0]])
+        return np.asarray(np.diff(running[starts - starts[0]]))
 
     def view(self, rows: Array) -> "CountTable":
         return CountTable(self.observed[rows], _ChosenRows(self.expected, rows))
