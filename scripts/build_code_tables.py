@@ -11,7 +11,7 @@ import json
 import re
 import sys
 from collections import Counter, defaultdict
-from os.path import commonprefix
+from itertools import takewhile
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -103,9 +103,8 @@ def stem_title(stem: str, children: list[str], names: dict[str, str]) -> str | N
     """The releases name only full codes: use the unspecified child, or the words that all children share."""
     if (last := names.get(stem + "9", "")).endswith(", unspecified"):
         return last.removesuffix(", unspecified")
-    shared = " ".join(
-        commonprefix([names[code].replace(",", "").split() for code in children if code in names])
-    )
+    words = zip(*(names[code].replace(",", "").split() for code in children if code in names), strict=False)
+    shared = " ".join(same[0] for same in takewhile(lambda place: len(set(place)) == 1, words))
     shared = re.sub(r"( (of|with|without|due|to|in|and|or|the|by|on|for|from|type|stage))+$", "", shared)
     if shared not in ("", "Other", "Unspecified", "Acute", "Chronic"):
         return shared

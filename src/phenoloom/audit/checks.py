@@ -71,7 +71,7 @@ def audit(records: Records, tables: Collection[str] = tuple(TABLES)) -> Audit:
 
 def _labelled(sums: Survey, records: Records) -> pl.DataFrame:
     """The variables, commonest first. Those that have no other label go by their code."""
-    labels = {}
+    labels: dict[str, str] = {}
     for table, codes in (("diagnoses", "codes"), ("labs", "units")):
         if codes in sums:
             named = Grouping("ccs").variables(table, sums[codes], records.labels)

@@ -68,8 +68,8 @@ def volume_jumps(activity: pl.DataFrame) -> Iterator[Concern]:
     quarters = _span(activity)
     for rows in activity.sort("table").partition_by("table", maintain_order=True):
         table, patients = rows["table"][0], _series(rows, quarters, "patients")
-        clumping = 2 * rows["rows"].sum() / rows["patients"].sum()
-        if step := _count_step(_series(rows, quarters), float(clumping), least=2):
+        clumping = 2 * int(rows["rows"].sum()) / int(rows["patients"].sum())
+        if step := _count_step(_series(rows, quarters), clumping, least=2):
             yield Concern(_CHECK, table, f"Rows of {table} {step[1]} in {_when(quarters[step[0]])}.")
             continue
         for at in range(1, len(quarters) - 1):

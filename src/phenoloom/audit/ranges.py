@@ -13,12 +13,11 @@ from phenoloom.vocab.analytes import analyte
 from phenoloom.vocab.units import conversion
 
 # What programs write for "no result".
-_SENTINELS = tuple(
-    float(sign * int(digit * length))
-    for digit, lengths in (("9", range(2, 10)), ("8", range(3, 7)), ("7", range(3, 7)))
-    for length in lengths
-    for sign in (1, -1)
-) + (-1.0, -9.0, 0.0, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99)
+_RUNS = [digit * length for digit in "78" for length in range(3, 7)] + ["9" * n for n in range(2, 10)]
+_SENTINELS = (
+    *(float(sign + run) for run in _RUNS for sign in "+-"),
+    *(-1.0, -9.0, 0.0, 99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99),
+)
 # In multiples of the distance from the median to the edge of the results: where a value is pulled in, and
 # where it is no result at all. For a normal test in 1,000 patients that is 9 and 23 standard deviations.
 _EXTREME, _WILD = 4, 10

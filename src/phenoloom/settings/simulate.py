@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
-from phenoloom.settings.options import Options, Texts, option
+from phenoloom.settings.options import Texts, option
+from phenoloom.settings.study import RunSettings
 
 PARTS = ("topics", "journeys", "signatures", "screen", "onset")
 
@@ -20,12 +21,14 @@ def _strength(what: str) -> float:
     return strength
 
 
-class SimulateSettings(Options):
+class SimulateSettings(RunSettings):
     """The population"""
 
     patients: int = option(3000, "How many patients.", "N", ge=1)
-    seed: int = option(0, "Draws the patients.", "N")
-    structure_seed: int = option(0, "Draws what is planted. Sites with the same one share it.", "N")
+    seed: int = option(0, "Draws the patients.", "N", ge=0, lt=2**31)
+    structure_seed: int = option(
+        0, "Draws what is planted. Sites with the same one share it.", "N", ge=0, lt=2**31
+    )
     parts: Annotated[Texts, AfterValidator(_known)] = option(PARTS, "The studies to write data for.", "A,B")
     coding: Literal["icd9", "icd10", "by-date"] = option(
         "by-date", "The system of diagnoses. by-date changes to ICD-10 in October 2015."

@@ -9,9 +9,10 @@ import polars as pl
 
 from phenoloom.runtime.progress import track
 from phenoloom.runtime.seeds import generator
-from phenoloom.runtime.shards import blocks
+from phenoloom.runtime.shards import blocks, working
 from phenoloom.runtime.staging import staged_folder
 from phenoloom.settings.simulate import SimulateSettings
+from phenoloom.settings.study import RunSettings
 from phenoloom.simulate.lab_pattern import LabPattern
 from phenoloom.simulate.pathways import Pathways
 from phenoloom.simulate.people import Planted, Tables, enrol, with_deaths
@@ -57,10 +58,11 @@ class Population:
     def write(self, folder: Path | str, overwrite: bool = False) -> Path:
         """Write CSV files, a chunk of patients at a time, with the truth in a subfolder."""
         out = Path(folder)
-        with staged_folder(out, overwrite, _is_simulation) as stage:
+        with working(self.settings), staged_folder(out, overwrite, _is_simulation) as stage:
             truth = stage / TRUTH_FOLDER
             truth.mkdir()
-            (stage / _SETTINGS_FILE).write_text(self.settings.model_dump_json(indent=2), encoding="utf-8")
+            settings = self.settings.model_dump_json(indent=2, exclude=set(RunSettings.model_fields))
+            (stage / _SETTINGS_FILE).write_text(settings, encoding="utf-8")
             _append(self._structure(), truth)
             for chunk in self._chunks():
                 _append(chunk.tables, stage)

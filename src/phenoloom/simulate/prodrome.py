@@ -94,13 +94,14 @@ def _usual_themes(patients: int, rows: Array, rng: np.random.Generator) -> Array
 
 def _sentences(templates: tuple[str, ...], phrases: Array, rng: np.random.Generator) -> pl.Series:
     every = pl.Series([template.format(term) for term in PHRASES["term"] for template in templates])
-    return every[phrases * len(templates) + rng.integers(len(templates), size=len(phrases))]
+    return every.gather(phrases * len(templates) + rng.integers(len(templates), size=len(phrases)))
 
 
 def _phrases_of(themes: Array, rng: np.random.Generator) -> Array:
     # Each theme's cumulative weights take up one unit of a single axis, so that one search serves all.
     axis = (_PHRASE_WEIGHTS / _PHRASE_WEIGHTS.sum(axis=1, keepdims=True)).sum(axis=0).cumsum()
-    return axis[:-1].searchsorted(themes + rng.random(len(themes)))
+    phrases: Array = axis[:-1].searchsorted(themes + rng.random(len(themes)))
+    return phrases
 
 
 def _notes(themes: Array, backdated: Array, rng: np.random.Generator) -> pl.Series:

@@ -40,7 +40,7 @@ class Sources:
         singles = np.arange(len(self.sources))
         pairs = singles.repeat(2)
         kinds = [
-            (pairs, [f"lab:{test}" for test in self.tests], np.sign(self.shifts)),
+            (pairs, "lab:" + pl.Series(self.tests, dtype=pl.String), np.sign(self.shifts)),
             (singles, CONDITIONS["variable"][self.conditions], np.ones(len(singles))),
             (singles, "cpt:" + self.sources["procedure"], np.ones(len(singles))),
             (pairs, "drug:" + self.drugs, np.ones(len(pairs))),
@@ -49,7 +49,7 @@ class Sources:
             self.sources[source].select(
                 source=source + 1,
                 name="source",
-                variable=pl.Series(names, dtype=pl.String),
+                variable=names,
                 direction=direction.astype(int),
                 log_odds=self.log_odds[source],
             )

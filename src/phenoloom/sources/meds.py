@@ -74,7 +74,7 @@ def dataset(extract: Extract, settings: ReadSettings) -> Dataset:
 
 
 def _metadata(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
-    schema = pl.Schema({"code": pl.String, "description": pl.String, "parent_codes": pl.List(pl.String)})
+    schema = pl.Schema({"code": pl.String(), "description": pl.String(), "parent_codes": pl.List(pl.String)})
     batches = read_table(extract.matching("metadata/codes.parquet"), schema, settings, required=["code"])
     typed = (
         rows.select(name for name in schema if rows.schema.get(name) == schema[name]) for rows in batches

@@ -170,7 +170,7 @@ class _Reader:
             "died": pl.lit("1"),
             REJECT: _reason(stranger, "death of someone who is not in the person table"),
         }
-        period = {
+        period: Fields = {
             "start_date": "observation_period_start_date",
             "end_date": "observation_period_end_date",
             OMIT: _reason(stranger, "observation period of someone who is not in the person table"),
@@ -241,7 +241,7 @@ class _Reader:
         concepts = self.concepts
         standard, source, typed = code_columns("measurement")
         result = "value_as_concept_id"
-        fields = {
+        fields: Fields = {
             "test": pl.coalesce(concepts.code(standard), concepts.code(source), typed, _bare(standard)),
             "label": pl.coalesce(concepts.name(standard), concepts.name(source)),
             "value": pl.coalesce("value_as_number", "value_source_value", concepts.name(result)),

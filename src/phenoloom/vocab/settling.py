@@ -101,8 +101,8 @@ def _diagnosis_systems(codes: pl.DataFrame, declared: pl.Series, where: str) -> 
         return codes.select("code", found=other)
     only9, only10 = like9 & (~like10 | (is9 & ~is10)), like10 & (~like9 | (is10 & ~is9))
     either = like9 & like10 & ~only9 & ~only10
-    sure9 = codes.filter(only9).height + (declared == "icd9").sum()
-    sure10 = codes.filter(only10).height + (declared == "icd10").sum()
+    sure9 = codes.filter(only9).height + int((declared == "icd9").sum())
+    sure10 = codes.filter(only10).height + int((declared == "icd10").sum())
     doubtful = codes.filter(either)
     if doubtful.height and max(sure9, sure10) <= _ONE_REVISION * (sure9 + sure10):
         clue = "the column holds both" if sure9 else "no other code settles it"
