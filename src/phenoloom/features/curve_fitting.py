@@ -148,7 +148,7 @@ def _deviations(matrix: sparse.csr_array) -> Array:
     mean, square = (
         np.bincount(columns, each, matrix.shape[1]) / matrix.shape[0] for each in (values, values**2)
     )
-    return np.sqrt(np.maximum(square - mean**2, 0))
+    return np.asarray(np.sqrt(np.maximum(square - mean**2, 0)))
 
 
 def _patients_departing(matrix: sparse.csr_array, patient: Array) -> Array:

@@ -71,7 +71,7 @@ class Sample:
     def mean(self, total: Callable[[Array], Array]) -> Array:
         parts = blocks(self.rows, BLOCK_ROWS)
         summed = sum_shards(lambda rows: total(self.store[rows]), parts, local=True, add=operator.iadd)
-        return np.divide(summed, self.rows, dtype=np.float64)
+        return np.asarray(np.divide(summed, self.rows, dtype=np.float64))
 
     @cached_property
     def whitener(self) -> Array:

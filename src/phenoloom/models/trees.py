@@ -62,7 +62,7 @@ class Trees:
         )
 
 
-_TYPES = {
+_TYPES: dict[str, np.dtype[Any]] = {
     **dict.fromkeys(("size", "left", "right", "feature"), np.dtype(np.int32)),
     **dict.fromkeys(("threshold", "cover", "value"), np.dtype(np.float64)),
     "missing_left": np.dtype(np.bool_),

@@ -40,12 +40,16 @@ def tree_shap(forest: Any, X: Any) -> Array:
         raise InputError(f"X has {features} columns, which is not what the forest was fitted on.")
     depth, degree = _longest_path(trees)
     points, weights = np.polynomial.legendre.leggauss(max(1, (degree + 1) // 2))
+    nodes = (
+        *(trees.size, trees.left, trees.right, trees.feature),
+        *(trees.threshold, trees.missing_left, trees.cover, trees.value),
+    )
     values = np.empty(X.shape)
 
     def explain(rows: slice) -> None:
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
         shares = np.zeros(block.shape[::-1])
-        _add_shares(block.T.copy(), *trees.arrays().values(), depth, (points + 1) / 2, weights / 2, shares)
+        _add_shares(block.T.copy(), *nodes, depth, (points + 1) / 2, weights / 2, shares)
         values[rows] = shares.T
 
     map_shards(explain, blocks(X.shape[0], _BLOCK_ROWS), "Attribution", local=True)
