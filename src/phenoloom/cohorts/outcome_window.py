@@ -59,6 +59,12 @@ def days_from(index: pl.Expr, time: pl.Expr) -> pl.Expr:
     return (time.dt.date() - index.dt.date()).dt.total_days()
 
 
+def is_followed(date: pl.Expr) -> pl.Expr:
+    """Alive on that day, and not yet lost."""
+    alive = (days_from(date, pl.col("death")) >= 0).fill_null(True)
+    return alive & (days_from(date, pl.col("vital_end")) >= 0)
+
+
 def censoring_weights(day: Array, known: Array) -> Array:
     """1 / the Kaplan-Meier probability of not being lost before `day`, where the label is `known`; else 0.
 
@@ -106,9 +112,8 @@ class IndexDesign:
         date, opens = pl.col("date"), self.window.opens
         cohort = _with_first(cohort, self.index, "date")
         cohort = cohort.require(f"Has a dated {self.index.description} (the index date)", date.is_not_null())
-        followed = (days_from(pl.col("start"), date) >= 0) & (days_from(date, pl.col("vital_end")) >= 0)
-        alive = (days_from(date, pl.col("death")) >= 0).fill_null(True)
-        cohort = cohort.require("Alive and followed on the index date", followed & alive)
+        begun = days_from(pl.col("start"), date) >= 0
+        cohort = cohort.require("Alive and followed on the index date", begun & is_followed(date))
         for codes in filter(None, (self.exclude_prior, self.outcome)):
             cohort, first = _with_first(cohort, codes, "outcome_at"), pl.col("outcome_at")
             # An undated code cannot be shown to come later.

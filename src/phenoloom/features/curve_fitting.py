@@ -9,7 +9,7 @@ from scipy import sparse
 
 from phenoloom.features.cross_sections import AGE, FEMALE, LENGTH, VARIABLES, AtRandom, Curves, traits
 from phenoloom.features.plausible import Bounds
-from phenoloom.features.series import KINDS, SeriesReader
+from phenoloom.features.series import KINDS, SeriesReader, lab_units
 from phenoloom.features.variables import load_grouping, variable_table
 from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
 from phenoloom.records.store import Records, Shard
@@ -61,10 +61,6 @@ def _add_seen(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([first, second]).group_by("table", "variable").agg(pl.col("patients").sum(), values)
 
 
-def _lab_units(shard: Shard) -> pl.DataFrame:
-    return shard.scan("labs").select("code", "unit").drop_nulls().unique().collect()
-
-
 def _courses(shard: Shard) -> pl.DataFrame:
     return shard.scan("medications").select(closed=pl.col("end").count(), all=pl.len()).collect()
 
@@ -106,7 +102,7 @@ def fit_curves(training: Records, settings: SignaturesSettings) -> DiscoverySet:
     window = settings.window or min(365.0, _rounded(typical / _WINDOWS_A_RECORD, 2))
     spacing = min(3 * DAYS_PER_YEAR, _rounded(typical / _SAMPLES_A_RECORD, 2))
     bounds = Bounds.of_labs(training, min_cell)
-    units = {test: unit for test, unit in sorted(training.gather(_lab_units).rows()) if test in bounds.ranges}
+    units = {test: unit for test, unit in lab_units(training).items() if test in bounds.ranges}
     reader = SeriesReader(load_grouping(settings.grouping), bounds, units)
     candidates = _candidates(training, reader)
     common = candidates.filter(pl.col("patients") >= min_cell)

@@ -27,6 +27,25 @@ def cut_at_end(records: Records, at: pl.Expr | None = None) -> Records:
     return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TIME)))
 
 
+def _units(shard: Shard) -> pl.DataFrame:
+    return shard.scan("labs").select("code", "unit").drop_nulls().unique().collect()
+
+
+def lab_units(records: Records) -> dict[str, str]:
+    """The unit of each test that has one."""
+    return dict(sorted(records.gather(_units).rows()))
+
+
+def in_units(labs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
+    """At another site a test may come in another unit. A result that cannot be converted is no result."""
+    for test, unit in labs.select("code", "unit").drop_nulls().unique().iter_rows():
+        if unit != units.get(test, unit):
+            factor, offset = conversion(test, unit, units[test]) or (None, None)
+            converted = pl.col("value") * pl.lit(factor, pl.Float64) + pl.lit(offset, pl.Float64)
+            labs = labs.with_columns(value=pl.when(code=test).then(converted).otherwise("value"))
+    return labs
+
+
 @dataclass(frozen=True)
 class SeriesReader:
     grouping: Grouping
@@ -40,7 +59,7 @@ class SeriesReader:
         """
         events = shard.numbered(table, "start").collect()
         if table == "labs":
-            events = self.bounds.clean(self._in_model_units(events)).drop_nulls("value")
+            events = self.bounds.clean(in_units(events, self.units)).drop_nulls("value")
         events = with_variables(events, table, self.grouping).with_columns(day=days_since_start("time"))
         keys = ["row", "variable", "day"]
         if table == "labs":
@@ -54,12 +73,3 @@ class SeriesReader:
             merged = events.group_by("row", "variable", date).agg(pl.col("day").min().clip(0))
             merged = merged.select(*keys, value=pl.lit(None, pl.Float64))
         return merged.sort(keys)
-
-    def _in_model_units(self, labs: pl.DataFrame) -> pl.DataFrame:
-        """At another site a test may come in another unit. A result that cannot be converted is no result."""
-        for test, unit in labs.select("code", "unit").drop_nulls().unique().iter_rows():
-            if unit != self.units.get(test, unit):
-                factor, offset = conversion(test, unit, self.units[test]) or (None, None)
-                converted = pl.col("value") * pl.lit(factor, pl.Float64) + pl.lit(offset, pl.Float64)
-                labs = labs.with_columns(value=pl.when(code=test).then(converted).otherwise("value"))
-        return labs
