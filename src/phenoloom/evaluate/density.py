@@ -38,7 +38,7 @@ def map_extent(points: Array) -> Array:
     """The low and high corners around nearly all points, rounded so that neither is a patient's value."""
     low, high = np.quantile(points, [0.005, 0.995], axis=0)
     step = 10 ** np.floor(np.log10(np.where(high > low, high - low, 1.0) / 4))
-    return np.array([np.floor(low / step), np.floor(high / step) + 1]) * step
+    return np.array([np.floor(low / step) * step, (np.floor(high / step) + 1) * step])
 
 
 def principal_axes(X: Array, count: int = 2) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ def jaccard(labels: Array, other: Array, k: int) -> Array:
     """For each of the k clusters of `labels`, its Jaccard index with the most similar one of `other`."""
     shared = np.bincount(labels * k + other, minlength=k * k).reshape(k, k)
     union = shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared
-    return np.max(shared / np.maximum(union, 1), axis=1)
+    return np.asarray(np.max(shared / np.maximum(union, 1), axis=1))
 
 
 def gaps(X: Array, ks: list[int], seed: int) -> list[Gap]:

@@ -35,9 +35,9 @@ class Panel:
     def matrix(self, rows: int, columns: Sequence[int | None]) -> Array:
         """Rows x the given tests, with NaN where there is no result, and all down a column given as None."""
         place = np.full(self.tests.height, -1)
-        for at, column in enumerate(columns):
-            if column is not None:
-                place[column] = at
+        for at, test in enumerate(columns):
+            if test is not None:
+                place[test] = at
         row, column, value = (self.results[name].to_numpy() for name in ("row", "column", "value"))
         kept = place[column] >= 0
         matrix = np.full((rows, len(columns)), np.nan)

@@ -68,7 +68,7 @@ def squared_distances(X: Array, centres: Array) -> Array:
 
 def as_rows(X: Array) -> Array:
     """The one layout that the kernels are compiled for."""
-    return np.require(X, np.float64, "CW")
+    return np.require(X, np.float64, ["C", "W"])
 
 
 def seed_centres(X: Array, weights: Array, k: int, rng: np.random.Generator) -> Array:

@@ -40,7 +40,7 @@ class Scaling:
     def values(self, z: Array) -> Array:
         """Back in the columns' own units."""
         y = z * self.spread + self.mean
-        return np.where(self.power == 1, y, inv_boxcox(y, self.power)) - self.shift
+        return np.asarray(np.where(self.power == 1, y, inv_boxcox(y, self.power)) - self.shift)
 
 
 def _transformed(x: Array, power: Array | float) -> Array:
