@@ -1,5 +1,3 @@
-import sys
+from phenoloom.cli.main import entry
 
-from phenoloom.cli.main import main
-
-sys.exit(main())
+entry()

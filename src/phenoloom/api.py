@@ -106,7 +106,9 @@ def apply(result: "Result | Place", data: Any, **options: Any) -> "Result":
     settings = _settings("apply", options)
     from phenoloom.studies.running import apply_model
 
-    return apply_model(_opened(result), data, settings)
+    result = _opened(result)
+    with result.blamed_if_edited():
+        return apply_model(result, data, settings)
 
 
 def compare(first: "Result | Place", second: "Result | Place", **options: Any) -> "Result":
@@ -114,7 +116,9 @@ def compare(first: "Result | Place", second: "Result | Place", **options: Any) -
     settings = _settings("compare", options)
     from phenoloom.studies.comparison.steps import compare
 
-    return compare(_opened(first), _opened(second), settings)
+    first, second = _opened(first), _opened(second)
+    with first.blamed_if_edited(), second.blamed_if_edited():
+        return compare(first, second, settings)
 
 
 def inspect(data: Any, **options: Any) -> "Result":

@@ -74,7 +74,7 @@ def test_a_damaged_model_is_named(folder, name, damage):
         read_folder(folder)
 
 
-@pytest.mark.parametrize("name", ["manuscript.docx", "tables/my_table.csv"])
+@pytest.mark.parametrize("name", ["manuscript.docx", "tables/my_table.csv", "patients/mine.parquet"])
 def test_a_folder_with_the_users_own_file_is_not_only_a_result(folder, name):
     assert is_result(folder)
     (folder / name).write_text("mine")

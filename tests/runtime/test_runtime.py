@@ -1,3 +1,6 @@
+import time
+from threading import Event
+
 import numpy as np
 import pytest
 
@@ -31,6 +34,21 @@ def test_an_error_in_one_shard_stops_the_rest():
     with workers(2), pytest.raises(ZeroDivisionError):
         map_shards(lambda n: started.append(n) or 1 / n, range(1000))
     assert len(started) < 20
+
+
+def test_a_task_that_no_one_waits_for_stops_at_its_next_nested_map():
+    running, steps = Event(), []
+
+    def task(number):
+        if number == 0:
+            running.wait()
+            raise KeyboardInterrupt
+        running.set()
+        map_shards(lambda step: steps.append(step) or time.sleep(0.01), range(3000))
+
+    with workers(2), pytest.raises(KeyboardInterrupt):
+        map_shards(task, range(2))
+    assert len(steps) < 1000
 
 
 def test_a_failed_write_keeps_the_earlier_output_and_leaves_nothing(tmp_path):

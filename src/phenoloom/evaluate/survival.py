@@ -62,7 +62,7 @@ def binned_kaplan_meier(years: Array, died: Array, min_cell: int) -> pl.DataFram
     unit = 10.0 ** np.floor(np.log10(max(years.max(), 1e-3) / 4)) / 4
     grid = np.arange(1, np.ceil(years.max() / unit) + 1) * unit
     gone = np.column_stack([np.searchsorted(np.sort(years[kind]), grid, "right") for kind in (died, ~died)])
-    chosen, before = [], np.zeros(2, dtype=int)
+    chosen, before = list[int](), np.zeros(2, dtype=int)
     for index, so_far in enumerate(gone):
         counts = np.concatenate([so_far - before, gone[-1] - so_far])
         last = index == len(grid) - 1

@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Mapping
+from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import tomli_w
@@ -12,6 +14,7 @@ from phenoloom.results.draft import RESULT_FORMAT
 from phenoloom.results.formats import column_types, damaged, read_csv, read_json, write_csv, write_json
 from phenoloom.results.model import read_model, write_model
 from phenoloom.runtime.errors import InputError
+from phenoloom.settings.commands import COMMANDS
 from phenoloom.settings.study_file import read_toml, study_text
 
 _FILES = {"report.html", "summary.json", "study.toml", "names.toml", "tables", "figures", "model", "patients"}
@@ -27,31 +30,53 @@ def is_result(folder: Path) -> bool:
     """Whether a folder holds a result and nothing else, so that replacing it loses none of the user's work."""
     try:
         summary = json.loads((folder / "summary.json").read_bytes())
-        tables = {f"{name}.csv" for name in summary["tables"]}
+        ours = {f"tables/{name}.csv" for name in summary["tables"]}
+        ours |= {f"patients/{name}.parquet" for name in summary["patient_tables"]} | {"patients/simulated"}
     except (OSError, ValueError, KeyError, TypeError):
         return False
+    inside = [path for part in ("tables", "patients", "figures") for path in folder.glob(f"{part}/*")]
     return all(
         path.name in _FILES | _LITTER or is_result(path)  # `discover` holds a result for each study.
         for path in folder.iterdir()
-    ) and all(path.name in tables | _LITTER for path in folder.glob("tables/*"))
+    ) and all(
+        f"{path.parent.name}/{path.name}" in ours or path.name in _LITTER or path.match("figures/*.svg")
+        for path in inside
+    )
 
 
 def write_folder(result: ResultData, folder: Path) -> None:
-    summary = result.summary
+    summary = dict(result.summary)
     types = {name: column_types(table) for name, table in result.tables.items()}
-    write_json(folder / "summary.json", {**summary, "tables": types})
+    contents = {"tables": types, "patient_tables": list(result.patients)}
     study = study_text(summary["command"], summary["inputs"], summary["settings"])
     (folder / "study.toml").write_text(study, encoding="utf-8")
     (folder / "tables").mkdir()
     for name, table in result.tables.items():
         write_csv(table, folder / "tables" / f"{name}.csv")
+    write_json(
+        folder / "summary.json", {**summary, **contents, "sha256": _digest(folder, summary | contents)}
+    )
     if result.names:
         (folder / "names.toml").write_text(_names_text(result.names), encoding="utf-8")
     if result.model is not None:
         write_model(result.model, folder / "model")
     for name, table in result.patients.items():
         (folder / "patients").mkdir(exist_ok=True)
-        table.write_parquet(folder / "patients" / f"{name}.parquet")
+        with (folder / "patients" / f"{name}.parquet").open("wb") as file:
+            table.write_parquet(file)
+
+
+def _digest(folder: Path, summary: Mapping[str, Any]) -> str:
+    digest = sha256(json.dumps(summary).encode())
+    for path in sorted(folder.glob("tables/*.csv")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def is_edited(folder: Path) -> bool:
+    """Whether the summary or a table has changed since the result was saved."""
+    summary = read_json(folder / "summary.json", RESULT_FORMAT)
+    return bool(summary.pop("sha256", None) != _digest(folder, summary))
 
 
 def read_folder(folder: Path) -> ResultData:
@@ -62,6 +87,9 @@ def read_folder(folder: Path) -> ResultData:
     for key, kind in _SUMMARY.items():
         if not isinstance(summary.get(key), kind):
             raise damaged(path, f"it has no {key!r}")
+    summary = {key: value for key, value in summary.items() if key not in ("patient_tables", "sha256")}
+    if summary["study"] not in COMMANDS or not isinstance(summary["settings"].get("min_cell"), int):
+        raise damaged(path, "it does not say which study it is of, with which settings")
     try:
         types = summary.pop("tables").items()
         tables = {name: read_csv(folder / "tables" / f"{name}.csv", columns) for name, columns in types}

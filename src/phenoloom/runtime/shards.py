@@ -5,11 +5,12 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
+from threading import Event
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -25,6 +26,7 @@ R = TypeVar("R")
 class _Workers:
     threads: int
     client: Any = None
+    abandoned: Event | None = None  # inside a task: set once no one waits for its result
 
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -86,8 +88,10 @@ def _native_pools(_modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _task(function: Callable[[T], R], item: T) -> R:
-    _workers.set(_Workers(1))  # Nested maps run in place, so a full pool cannot wait on itself.
+def _task(function: Callable[[T], R], item: T, abandoned: Event | None = None) -> R:
+    _workers.set(
+        _Workers(1, None, abandoned)
+    )  # Nested maps run in place, so a full pool cannot wait on itself.
     # OpenMP's limit belongs to each thread; BLAS's belongs to the process, and the caller holds it.
     with _native_pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
         return function(item)
@@ -114,11 +118,29 @@ def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterato
         ahead = 2 * max(1, sum(where.client.nthreads().values()))
         yield from _in_order(partial(where.client.submit, _task, function, pure=False), items, ahead)
     elif where.threads == 1 or len(items) <= 1:
-        yield from map(function, items)
+        for item in items:
+            if where.abandoned is not None and where.abandoned.is_set():
+                raise CancelledError
+            yield function(item)
     else:
         with _native_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
-            submit = partial(_pool(where.threads).submit, partial(_task, function))
-            yield from _in_order(submit, items, 3 * where.threads)
+            yield from _on_threads(function, items, where.threads)
+
+
+def _on_threads(function: Callable[[T], R], items: list[T], count: int) -> Iterator[R]:
+    abandoned, latest = Event(), deque[Future[R]](maxlen=3 * count)
+
+    def submit(item: T) -> "Future[R]":
+        latest.append(_pool(count).submit(_task, function, item, abandoned))
+        return latest[-1]
+
+    try:
+        yield from _in_order(submit, items, 3 * count)
+    except BaseException:
+        # Running tasks stop at their next nested map. Wait for them, as their folders are about to go.
+        abandoned.set()
+        wait([future for future in latest if future.running()], timeout=2)
+        raise
 
 
 def map_shards(

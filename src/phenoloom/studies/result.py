@@ -1,6 +1,7 @@
 """A result as its user holds it: the data, and the report that is drawn from it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from html import escape
 from os import PathLike
@@ -8,7 +9,8 @@ from pathlib import Path
 
 from phenoloom.report.render import Rendered, render
 from phenoloom.results.data import ResultData
-from phenoloom.results.folder import is_result, read_folder, write_folder
+from phenoloom.results.folder import is_edited, is_result, read_folder, write_folder
+from phenoloom.results.formats import damaged
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import step
 from phenoloom.runtime.staging import check_folder, protect_inputs, staged_file, staged_folder
@@ -34,6 +36,21 @@ class Result(ResultData):
         data = read_folder(folder)
         studies = {name: cls.load(folder / name) for name in STUDIES if (folder / name).is_dir()}
         return replace(cls.of(data, studies), folder=folder.resolve())
+
+    @contextmanager
+    def blamed_if_edited(self) -> Iterator[None]:
+        """A result whose summary or tables were edited may still serve. Where it does not, say why."""
+        try:
+            yield
+        except (InputError, OSError, MemoryError):
+            raise
+        except Exception:
+            for result in (self, *self.studies.values()):
+                if result.folder is not None and is_edited(result.folder):
+                    raise damaged(
+                        result.folder, "its summary or tables have changed since it was saved"
+                    ) from None
+            raise
 
     def __repr__(self) -> str:
         return f"<Result of {self.summary['command']}: {self.metrics}; tables: {', '.join(self.tables)}>"
@@ -73,7 +90,8 @@ class Result(ResultData):
             study.redraw(folder / name)
 
     def _render(self) -> Rendered:
-        return render(full_page(self, self.studies))
+        with self.blamed_if_edited():
+            return render(full_page(self, self.studies))
 
     def _draw(self, folder: Path) -> None:
         step(f"Drawing the {self.study} report")

@@ -72,7 +72,7 @@ def _diagonal(top: float) -> Chart:
 
 def survival_curves(table: pl.DataFrame, series: str, x_title: str) -> Chart:
     """Kaplan-Meier curves (years, survival, low, high) over a strip of the numbers `at_risk`."""
-    axis = {"domain": [0, table["years"].max()], "nice": False}
+    axis: Chart = {"domain": [0, table["years"].max()], "nice": False}
     curves = lines(
         table, "years", "survival", x_title, "Still alive",
         series=series, band=("low", "high"), y_format=".0%", x_scale=axis, y_scale={"domain": [0, 1]},

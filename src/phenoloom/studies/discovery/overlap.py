@@ -19,11 +19,11 @@ from phenoloom.runtime.arrays import Array
 _FEWEST_PATIENTS = 30
 _MOST_PATIENTS = 20_000  # enough to fix a correlation within 0.015
 _MOST_PAIRS = 500
-_SCHEMA = {
+_SCHEMA = pl.Schema({
     **{f"{side}_{part}": pl.Int64 if part == "number" else pl.String
        for side in ("first", "second") for part in ("study", "kind", "number")},
     **dict.fromkeys(("correlation", "low", "high", "p"), pl.Float64),
-}  # fmt: skip
+})  # fmt: skip
 
 
 def _patterns(result: ResultData) -> pl.DataFrame | None:
