@@ -25,56 +25,55 @@ TimeKind: TypeAlias = Literal["calendar", "shifted", "relative", "none"]
 # Float64 where all its values are numbers, else String.
 EXTRA = "extra:"
 
-PATIENTS = pl.Schema(
-    {
-        "patient_id": pl.String,
-        "key": pl.UInt64,  # `text_keys` of the id: it orders patients, and keys their random draws
-        "shard": pl.UInt32,  # never decreases with `key`
-        "birth": TIME,
-        "age_masked": pl.Boolean,  # `birth` makes the patient MASKED_AGE, but they may be older
-        "sex": pl.String,  # F, M or null
-        "race": pl.String,
-        "death": TIME,  # as recorded, also where it lies past `vital_end`
-        "start": TIME,  # follow-up: as stated, else the first event; null with neither
-        "end": TIME,  # as stated, else the last event; never after death, never before `start`
-        "follow_up_stated": pl.Boolean,  # the data gave `end`
-        # Until when a death would be known, by one rule for the living and the dead: the stated end of
-        # follow-up, else a year after the last event (but not past the end of calendar data).
-        "vital_end": TIME,
-    }
-)
+_Types: TypeAlias = dict[str, pl.DataType | type[pl.DataType]]
 
-_EVENT = {"patient_id": pl.String, "time": TIME, "code": pl.String, "visit_id": pl.String}
+_PATIENT: _Types = {
+    "patient_id": pl.String,
+    "key": pl.UInt64,  # `text_keys` of the id: it orders patients, and keys their random draws
+    "shard": pl.UInt32,  # never decreases with `key`
+    "birth": TIME,
+    "age_masked": pl.Boolean,  # `birth` makes the patient MASKED_AGE, but they may be older
+    "sex": pl.String,  # F, M or null
+    "race": pl.String,
+    "death": TIME,  # as recorded, also where it lies past `vital_end`
+    "start": TIME,  # follow-up: as stated, else the first event; null with neither
+    "end": TIME,  # as stated, else the last event; never after death, never before `start`
+    "follow_up_stated": pl.Boolean,  # the data gave `end`
+    # Until when a death would be known, by one rule for the living and the dead: the stated end of
+    # follow-up, else a year after the last event (but not past the end of calendar data).
+    "vital_end": TIME,
+}
+PATIENTS = pl.Schema(_PATIENT)
+
+_EVENT: _Types = {"patient_id": pl.String, "time": TIME, "code": pl.String, "visit_id": pl.String}
 
 # `time` is null for an undated row. A row without a date of its own has its visit's: the end for
 # diagnoses and procedures, which are coded at discharge.
-TABLES: dict[str, pl.Schema] = {
-    name: pl.Schema({**_EVENT, **columns})
-    for name, columns in {
-        # `code` is the kind, in lower case: icu, inpatient, emergency, outpatient, the user's own, or null.
-        "visits": {"end": TIME, "died": pl.Boolean},
-        # `system` is ICD9CM, ICD10CM, ICD10, SNOMED, CPT, ... or a local name. ICD codes are upper case,
-        # without dots.
-        "diagnoses": {"system": pl.String},
-        "procedures": {"system": pl.String},
-        # One `code` has one `unit`. `text` holds a result that is no number. `flag` is low, normal, high,
-        # abnormal or null. `comparator` is <, <=, >, >= or null.
-        "labs": {
-            "value": pl.Float64,
-            "text": pl.String,
-            "comparator": pl.String,
-            "unit": pl.String,
-            "low": pl.Float64,
-            "high": pl.Float64,
-            "flag": pl.String,
-        },
-        # `code` is the drug as written, dose and all.
-        "medications": {"end": TIME},
-        "notes": {"text": pl.String},
-        # `time` is the note's date. `family_member` is null for the patient's own.
-        "terms": {"sentiment": pl.String, "family_member": pl.String, "occurrence": TIME},
-    }.items()
+_OWN_COLUMNS: dict[str, _Types] = {
+    # `code` is the kind, in lower case: icu, inpatient, emergency, outpatient, the user's own, or null.
+    "visits": {"end": TIME, "died": pl.Boolean},
+    # `system` is ICD9CM, ICD10CM, ICD10, SNOMED, CPT, ... or a local name. ICD codes are upper case,
+    # without dots.
+    "diagnoses": {"system": pl.String},
+    "procedures": {"system": pl.String},
+    # One `code` has one `unit`. `text` holds a result that is no number. `flag` is low, normal, high,
+    # abnormal or null. `comparator` is <, <=, >, >= or null.
+    "labs": {
+        "value": pl.Float64,
+        "text": pl.String,
+        "comparator": pl.String,
+        "unit": pl.String,
+        "low": pl.Float64,
+        "high": pl.Float64,
+        "flag": pl.String,
+    },
+    # `code` is the drug as written, dose and all.
+    "medications": {"end": TIME},
+    "notes": {"text": pl.String},
+    # `time` is the note's date. `family_member` is null for the patient's own.
+    "terms": {"sentiment": pl.String, "family_member": pl.String, "occurrence": TIME},
 }
+TABLES = {name: pl.Schema(_EVENT | columns) for name, columns in _OWN_COLUMNS.items()}
 
 # Names that the source gives its codes. `system` is null for tables without one.
 LABELS = pl.Schema({"table": pl.String, "system": pl.String, "code": pl.String, "label": pl.String})

@@ -71,7 +71,10 @@ def patient_rows(patients: pl.DataFrame) -> pl.DataFrame:
 
 def _event_rows(table: str, events: pl.DataFrame) -> pl.DataFrame:
     stored = events.rename({name: _stored_name(table, name) for name in events.columns})
-    meds = {"code": events.select(meds_code(table)).to_series(), "table": pl.lit(table, _TABLE)}
+    meds: dict[str, pl.Series | pl.Expr] = {
+        "code": events.select(meds_code(table)).to_series(),
+        "table": pl.lit(table, _TABLE),
+    }
     if table == "labs":
         meds |= {"numeric_value": pl.col("value").cast(pl.Float32), "text_value": pl.col("text")}
     return stored.with_columns(**meds)

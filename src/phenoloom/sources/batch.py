@@ -37,7 +37,9 @@ class Batch:
         self._notices += self._reasons(NOTICE)
 
     def _reasons(self, column: str) -> list[tuple[str, pl.Series]]:
-        reasons = self.rows[column].drop_nulls().unique() if self.has(column) else []
+        if not self.has(column):
+            return []
+        reasons = self.rows[column].drop_nulls().unique().sort()
         return [(reason, self.rows[column].eq_missing(reason)) for reason in reasons]
 
     def has(self, column: str) -> bool:

@@ -16,7 +16,7 @@ from phenoloom.vocab.settling import settle
 from phenoloom.vocab.units import harmonise
 
 # The columns that together say what was recorded.
-_PARTS = dict.fromkeys(CODED_TABLES, ["system", "code"]) | {
+_PARTS = {table: ["system", "code"] for table in CODED_TABLES} | {
     "labs": ["code", "unit"],
     "medications": ["code"],
     "terms": ["code"],

@@ -136,8 +136,8 @@ def _write_store(records: Records, folder: Path) -> None:
 
 
 def _write_meds_metadata(records: Records, folder: Path) -> None:
-    import meds
     import pyarrow.parquet as pq
+    from meds import schema as meds
 
     def distinct(*columns: str) -> pl.DataFrame:
         scans = (pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in records.files)

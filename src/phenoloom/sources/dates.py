@@ -140,14 +140,14 @@ def _date_order(parts: pl.DataFrame, spelling: Spelling, where: str) -> str | No
     remedy = "Say which comes first, with --date-order dmy or --date-order mdy."
     if spelling.shown >= {"dmy", "mdy"}:
         raise InputError(f"{where}: some dates have the day first and others the month. {remedy}")
-    order = spelling.sole("dmy", "mdy")
+    shown = spelling.sole("dmy", "mdy")
     unclear = parts["text"].filter(first.is_between(1, 12) & then.is_between(1, 12) & (first != then))
-    if order is None and len(unclear):
+    if shown is None and len(unclear):
         spelling.doubt = (
             f"{where}: dates such as {unclear.sort()[0]} are ambiguous, as no row shows whether the day or the "
             f"month comes first. {remedy}"
         )
-    return order
+    return shown
 
 
 def _day_numbers(text: pl.Series, spelling: Spelling, where: str) -> pl.Series:
@@ -157,14 +157,15 @@ def _day_numbers(text: pl.Series, spelling: Spelling, where: str) -> pl.Series:
         .str.replace(",", ".")
         .cast(pl.Float64, strict=False)
     )
-    origin = spelling.settings.day_numbers
+    origin: str | None = spelling.settings.day_numbers
     if origin is None and (days >= _EXCEL_1990).any():
         spelling.shown.add("excel")
     if origin is None and (days >= 10_000).any():  # smaller numbers alone are years, or no dates at all
         origin = spelling.sole("excel")
         if origin is None:
+            largest = days.drop_nulls().sort()[-1]
             spelling.doubt = (
-                f"{where}: dates such as {days.max():.0f} are counts of days. Say from when, with --day-numbers "
+                f"{where}: dates such as {largest:.0f} are counts of days. Say from when, with --day-numbers "
                 'excel or --day-numbers sas; or, if from each patient\'s day 0, with unit = "days" in dataset.toml.'
             )
     if origin is None:

@@ -27,7 +27,11 @@ _HEADING = """\
 """
 # For each field, patterns of its usual names (without case or punctuation), the likeliest first.
 _NAMES = {
-    "patient_id": (r"(patient|pat|pt|person|subject|member|participant)(id|no|nr|nbr|num|number|key)?|mrn|pid|seqn|eid", r".*(patient|person|subject|mrn).*", r"(record|study|case)?id"),
+    "patient_id": (
+        r"(patient|pat|pt|person|subject|member|participant)(id|no|nr|nbr|num|number|key)?|mrn|pid|seqn|eid",
+        r".*(patient|person|subject|mrn).*",
+        r"(record|study|case)?id",
+    ),
     "visit_id": (r"(visit|encounter|enc|admission|hadm|stay|episode)(id|no|nr|nbr|num|number|key)|csn",),
     "birth_date": (r".*(birth|born).*|dob",),
     "death_date": (r".*(death|died|deceased).*|dod",),
@@ -41,16 +45,23 @@ _NAMES = {
     "end": (r".*(end|stop|disch|outtime).*",),
     "date": (r".*(date|time|when|onset|day).*", r".*"),
     "kind": (r"kind|(visit|encounter|patient)?(type|class)|setting",),
-    "code": (r"(icd|dx|diag|proc|cpt|snomed)[a-z]*\d*(cm)?(code|cd)?\d*", r".*code\d*", r"event|condition|disease|problem"),
+    "code": (
+        r"(icd|dx|diag|proc|cpt|snomed)[a-z]*\d*(cm)?(code|cd)?\d*",
+        r".*code\d*",
+        r"event|condition|disease|problem",
+    ),
     "system": (r".*(system|version|vocabulary|codetype).*",),
-    "test": (r"(lab)?(test|analyte|component|parameter|measure(ment)?|item|assay)(name)?|lab(name)?", r".*(test|loinc|analyte).*"),
+    "test": (
+        r"(lab)?(test|analyte|component|parameter|measure(ment)?|item|assay)(name)?|lab(name)?",
+        r".*(test|loinc|analyte).*",
+    ),
     "value": (r"(lab|test)?(value|result|val)(num)?", r".*(value|result).*"),
     "unit": (r".*(units?|uom)",),
     "low": (r".*(low|lower|min)",),
     "high": (r".*(high|upper|max)",),
     "drug": (r"(drug|medication|med|medicine|rx)(name)?|rxddrug", r".*(drug|ingredient|generic).*"),
     "text": (r"(note|report)?(text|body|content|narrative)|notes?",),
-}  # fmt: skip
+}
 _TIMES = ("birth_date", "death_date", "start_date", "end_date", "start", "end", "date")
 _UNITS = {"minute|mins?$": "minutes", "hour|hrs?$": "hours", "year|yrs?$": "years", "day|time": "days"}
 # For each table: the fields that show a file to be one, and those that it may have besides.
@@ -124,7 +135,7 @@ def _comment(text: str) -> str:
 
 def _sections(sample: _Sample) -> str:
     """One file may feed several tables, as when each row is a stay with its patient's age and its codes."""
-    sections = []
+    sections: list[str] = []
     patient = _guess(sample, "patient_id", set())
     taken = set(sample.used)
     for table, (needed, optional) in _SHAPES.items() if patient else ():

@@ -2,23 +2,19 @@
 
 import os
 import re
-import shutil
-import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
-from itertools import count
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 import pyarrow as pa
 
+from phenoloom.records.folder import MANIFEST
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources import limits
+from phenoloom.sources.archives import ARCHIVES, Unpacker, check_expansion, is_clutter, unpacking
 
 if TYPE_CHECKING:
     from fastexcel import ExcelReader
@@ -28,35 +24,12 @@ PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 STATISTICAL = (".sas7bdat", ".xpt", ".dta", ".sav", ".zsav", ".por")
 TABLE_SUFFIXES = (*TEXT, *PARQUET, *WORKBOOKS, *STATISTICAL)
-_TARS = (".tar", ".tar.gz", ".tgz")
 _PART = re.compile(r"([._ -]*+(part|chunk|shard|batch|of)?[._ -]*+\d++)+")
 
 
 def squashed(name: str) -> str:
     """A name without case, spaces or punctuation: "Patient ID" and patient_id are one column."""
     return re.sub(r"[\W_]+", "", name).casefold()
-
-
-@contextmanager
-def unpacking(name: str) -> Iterator[None]:
-    """Report a compressed file that ends early or is damaged."""
-    try:
-        yield
-    except (EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError, OSError, RuntimeError) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the file's
-            raise
-        raise InputError(
-            f"{name} cannot be unpacked: it is truncated, damaged or encrypted ({error}). "
-            "Copy or export it again."
-        ) from None
-
-
-def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(limits.FREE_BYTES, limits.EXPANSION * packed):
-        raise InputError(
-            f"{name} unpacks to more than {limits.EXPANSION} times its size, which is past the limit. "
-            "If it is sound, unpack it yourself and name the result."
-        )
 
 
 @dataclass(frozen=True)
@@ -128,14 +101,9 @@ def existing(path: Path | str) -> DataFile:
     return DataFile.at(Path(path))
 
 
-def _is_clutter(name: str) -> bool:
-    """Hidden files, and those that macOS and an open workbook leave."""
-    return name.startswith((".", "~$")) or name == "__MACOSX"
-
-
 def _walk(folder: Path) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
-        if _is_clutter(entry.name):
+        if is_clutter(entry.name):
             continue
         if entry.is_file():
             yield entry
@@ -151,26 +119,37 @@ def _leads_up(folder: Path) -> bool:
 
 
 class Extract:
-    """All files under a path. Archives are unpacked into `scratch`, never beside the input."""
+    """All files under a path. Archives are unpacked into `scratch`."""
 
     def __init__(self, root: Path, scratch: Path) -> None:
         self.root = root
-        self._targets = (scratch / f"member-{number}" for number in count())
+        self._unpacker = Unpacker(scratch)
 
     @cached_property
-    def files(self) -> list[DataFile]:
+    def _everything(self) -> list[DataFile]:
         base = self.root if self.root.is_dir() else self.root.parent
         files: list[DataFile] = []
         for path in _walk(self.root) if self.root.is_dir() else [self.root]:
             name = path.relative_to(base).as_posix()
-            with unpacking(name):
-                if name.lower().endswith(".zip"):
-                    files += self._zipped(path, name)
-                elif name.lower().endswith(_TARS):
-                    files += self._tarred(path, name)
-                else:
-                    files.append(DataFile.at(path, name))
+            if name.lower().endswith(ARCHIVES):
+                members = self._unpacker.members(path, name)
+                files += [DataFile(f"{name}/{inner}", locate) for inner, locate in members]
+            else:
+                files.append(DataFile.at(path, name))
         return files
+
+    @cached_property
+    def stores(self) -> dict[str, list[DataFile]]:
+        """The files of each store that lies in an archive or further down, by the start of their names."""
+        manifest = MANIFEST.as_posix()
+        homes = [f.name.removesuffix(manifest) for f in self._everything if f.name.endswith(f"/{manifest}")]
+        return {home: [file for file in self._everything if file.name.startswith(home)] for home in homes}
+
+    @cached_property
+    def files(self) -> list[DataFile]:
+        """A store that was saved beside the data is no part of it."""
+        homes = tuple(self.stores)
+        return [file for file in self._everything if not file.name.startswith(homes)]
 
     @cached_property
     def tables(self) -> list[DataFile]:
@@ -180,39 +159,6 @@ class Extract:
         return tables + [
             replace(file, sheet=name) for file in workbooks for name in file.workbook().sheet_names
         ]
-
-    def _zipped(self, path: Path, name: str) -> list[DataFile]:
-        archive = zipfile.ZipFile(
-            path
-        )  # open for as long as its members are, as opening reads the whole list
-        members = [member for member in archive.infolist() if not member.is_dir()]
-        _check_archive(name, path, len(members), sum(member.file_size for member in members))
-        return [
-            DataFile(f"{name}/{inner}", partial(self._unzip, archive, name, member))
-            for member in members
-            if (inner := _member_name(member.filename))
-        ]
-
-    def _unzip(self, archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> Path:
-        with unpacking(name), archive.open(member) as stream:
-            return self._keep(cast(BinaryIO, stream), member.filename)
-
-    def _tarred(self, path: Path, name: str) -> Iterator[DataFile]:
-        size = 0
-        with tarfile.open(path) as archive:
-            for number, member in enumerate(archive, 1):
-                size += member.size
-                _check_archive(name, path, number, size)
-                if member.isfile() and (inner := _member_name(member.name)):
-                    kept = self._keep(cast(BinaryIO, archive.extractfile(member)), inner)
-                    yield DataFile.at(kept, f"{name}/{inner}")
-
-    def _keep(self, stream: BinaryIO, name: str) -> Path:
-        # Of a member's own name only the suffix is used, so that none can lead out of the scratch folder.
-        target = next(self._targets).with_suffix("." + (squashed(name.rpartition(".")[2])[:10] or "bin"))
-        with target.open("wb") as kept:
-            shutil.copyfileobj(stream, kept)
-        return target
 
     def matching(self, pattern: str) -> list[DataFile]:
         """The files that a name, folder or pattern such as `labs/*.csv` gives, in any case and any archive."""
@@ -232,9 +178,7 @@ class Extract:
 
     def _elsewhere(self, pattern: Path) -> list[DataFile]:
         base = next(path for path in (pattern, *pattern.parents) if os.path.exists(path))  # noqa: PTH110
-        scratch = next(self._targets)
-        scratch.mkdir()
-        other = Extract(base, scratch)
+        other = Extract(base, self._unpacker.folder())
         found = other.files if base == pattern else other.matching(str(pattern.relative_to(base)))
         folder = base if base.is_dir() else base.parent
         return [replace(file, name=f"{folder.as_posix()}/{file.name}") for file in found]
@@ -275,17 +219,6 @@ def _two_of(first: DataFile, second: DataFile, what: str) -> InputError:
     return InputError(
         f"Both {first} and {second} could be {what}. Keep one, or give the paths to read in a dataset.toml."
     )
-
-
-def _member_name(name: str) -> str | None:
-    parts = PurePosixPath(name.replace("\\", "/")).parts
-    return None if any(map(_is_clutter, parts)) else "/".join(part for part in parts if part != "/")
-
-
-def _check_archive(name: str, path: Path, members: int, size: int) -> None:
-    check_expansion(name, path.stat().st_size, size)
-    if members > limits.ARCHIVE_MEMBERS:
-        raise InputError(f"{name} holds more than the limit of {limits.ARCHIVE_MEMBERS:,} files. Unpack it.")
 
 
 def _home(file: DataFile, table: str) -> tuple[str, ...] | None:

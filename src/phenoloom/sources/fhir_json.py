@@ -9,8 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources.extract import DataFile, check_expansion, unpacking
-from phenoloom.sources.text_tables import encoding_of
+from phenoloom.sources.archives import check_expansion, unpacking
+from phenoloom.sources.decoding import encoding_of
+from phenoloom.sources.extract import DataFile
 
 Json: TypeAlias = dict[str, Any]
 

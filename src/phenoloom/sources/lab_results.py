@@ -28,7 +28,9 @@ _RESULT = (
 
 def lab_results(rows: pl.DataFrame, numbers: Callable[[pl.Series], pl.Series]) -> dict[str, pl.Series]:
     """The store's lab columns, but for those that the rows say nothing about."""
-    parts = {name: numbers(rows[name]) for name in ("value", "low", "high") if name in rows.columns}
+    parts: dict[str, pl.Series] = {
+        name: numbers(rows[name]) for name in ("value", "low", "high") if name in rows.columns
+    }
     parts["unit"] = as_value(rows["unit"]) if "unit" in rows.columns else _blank(rows.height)
     for name, meanings in (("comparator", _COMPARATORS), ("flag", _FLAGS)):
         if name in rows.columns:

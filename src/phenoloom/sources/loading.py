@@ -1,16 +1,13 @@
 """The one path from any format's feeds into a store. Every row is loaded, or counted with its reason."""
 
-import re
 import shutil
-import tempfile
-import weakref
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 import polars as pl
 
-from phenoloom.records.folder import MANIFEST, open_store, save_metadata
+from phenoloom.records.folder import PrivateFolder, open_store, save_metadata
 from phenoloom.records.schema import TABLES, Provenance, RowCount
 from phenoloom.records.spill import Spill
 from phenoloom.records.store import Records
@@ -22,7 +19,6 @@ from phenoloom.sources.batch import Batch
 from phenoloom.sources.cells import as_ids, as_value
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
-from phenoloom.sources.extract import Extract
 from phenoloom.sources.feed import BLANK, CODE_NAMES, OMIT, Dataset, Feed
 from phenoloom.sources.patients import keyed, one_row_each, patient_columns
 from phenoloom.sources.spelling import Spelling
@@ -33,39 +29,15 @@ _TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
 _ROUNDED = r"^\d[.,]\d+E\+\d+$"  # 1.23457E+11 would make many patients one
 
 
-class _PrivateFolder:
-    """Readable by this user alone, and removed once nothing refers to it, or on exit."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="phenoloom-"))
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-
-
 def load(dataset: Dataset, settings: ReadSettings, source: str | None = None) -> Records:
     """Stream a dataset into a temporary store. `source` is its path, or its URL without a password."""
-    folder = _PrivateFolder()
+    folder = PrivateFolder()
     try:
         _Loader(dataset, settings, folder.path).run()
         return open_store(folder.path, source, owner=folder)
     except BaseException:
         folder.remove()
         raise
-
-
-def unpacked_store(extract: Extract, source: str) -> Records | None:
-    """A store that was zipped, or lies alone in a folder further down."""
-    ending = f"/{MANIFEST.as_posix()}"
-    homes = [file.name.removesuffix(ending) + "/" for file in extract.files if file.name.endswith(ending)]
-    if len(homes) != 1 or not all(file.name.startswith(homes[0]) for file in extract.tables):
-        return None
-    folder = _PrivateFolder()
-    for file in extract.files:
-        if file.name.startswith(homes[0]) and re.fullmatch(
-            r"(\w+/)+\w+\.\w+", inner := file.name[len(homes[0]) :]
-        ):
-            (folder.path / inner).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file.path, folder.path / inner)
-    return open_store(folder.path, source, owner=folder)
 
 
 class _Loader:

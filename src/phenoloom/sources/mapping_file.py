@@ -13,9 +13,9 @@ from phenoloom.records.schema import TimeKind
 from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources import limits
+from phenoloom.sources.decoding import read_text
 from phenoloom.sources.extract import DataFile
 from phenoloom.sources.feed import CODE_NAMES, COLUMNS, SUBJECT, TIME_COLUMNS
-from phenoloom.sources.text_tables import read_text
 
 NAME = "dataset.toml"
 M = TypeVar("M", bound=BaseModel)
@@ -187,7 +187,7 @@ def _wide_labs(fields: dict[str, Field], entry: dict[str, Any]) -> dict[str, Fie
     """A list of columns under `test` or `value` gives one test a column."""
     test, value = fields.get("test"), fields.get("value")
     if value and value.column and (test is None or test.by_header):
-        headers = Field(headers=list(value.column), values=test.values if test else {})  # type: ignore[arg-type]
+        headers = Field(headers=list(value.column), values=test.values if test else {})
     elif test and value is None and (test.wide or isinstance(entry["test"], list)):
         headers = test.model_copy(update={"headers": test.headers or test.column, "column": ()})
     else:

@@ -91,19 +91,19 @@ def _shared(stays: pl.DataFrame, labs: pl.DataFrame, four: bool) -> list[tuple[s
     value, comment = pl.col("value").replace("___", None), pl.col("comments")
     bound = r"^([<>]=? ?\d*\.?\d+)[.*]*(?: |$)"
     result = pl.coalesce(value.str.extract(bound), "valuenum", value, comment.str.extract(bound))
-    admission = {
+    admission: Fields = {
         "start": "admittime",
         "end": "dischtime",
         "kind": pl.lit("inpatient"),
         "died": "hospital_expire_flag",
     }
-    icu = {
+    icu: Fields = {
         "visit_id": "stay_id" if four else "icustay_id",
         "start": "intime",
         "end": "outtime",
         "kind": pl.lit("icu"),
     }
-    lab = {
+    lab: Fields = {
         "date": "charttime",
         "test": pl.coalesce(_looked_up("itemid", labs, "label"), "itemid"),
         "value": result,
@@ -113,7 +113,10 @@ def _shared(stays: pl.DataFrame, labs: pl.DataFrame, four: bool) -> list[tuple[s
         "flag": "flag",
     }
     # An ICU stay's outcome is its admission's: death in hospital.
-    outcome = {"died": _looked_up("hadm_id", stays, "hospital_expire_flag"), EXTRA + "unit": "first_careunit"}
+    outcome: Fields = {
+        "died": _looked_up("hadm_id", stays, "hospital_expire_flag"),
+        EXTRA + "unit": "first_careunit",
+    }
     return [
         ("visits", "admissions", {**_STAY, **admission, EXTRA + "admission_type": "admission_type"}),
         ("visits", "icustays", {**_STAY, **icu, **outcome}),

@@ -1,13 +1,15 @@
 """From whatever the user has to records: recognise the format, and load it."""
 
 import os
+import re
+import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from phenoloom.records.folder import is_store, open_store
+from phenoloom.records.folder import PrivateFolder, is_store, open_store
 from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
@@ -16,10 +18,11 @@ from phenoloom.sources.database_urls import parse_url
 from phenoloom.sources.databases import database_at, database_in
 from phenoloom.sources.extract import Extract, existing
 from phenoloom.sources.feed import Dataset
-from phenoloom.sources.loading import load, unpacked_store
+from phenoloom.sources.loading import load
 from phenoloom.sources.mapping_file import NAME, MappingFile, read_mapping
 
 Data = str | os.PathLike[str] | Records | Mapping[str, Any]
+_DOCUMENTS = ("", ".md", ".txt", ".pdf", ".html", ".docx")
 
 
 def read(data: Data, settings: ReadSettings | None = None) -> Records:
@@ -46,7 +49,22 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
         path, settings = path.parent, settings.model_copy(update={"mapping": str(path)})
     with tempfile.TemporaryDirectory(prefix="phenoloom-", ignore_cleanup_errors=True) as scratch:
         extract = Extract(path, Path(scratch))
-        return unpacked_store(extract, source) or _read_extract(extract, settings, source)
+        if extract.stores and all(file.suffix in _DOCUMENTS for file in extract.files):
+            return _copied_store(extract, source)
+        return _read_extract(extract, settings, source)
+
+
+def _copied_store(extract: Extract, source: str) -> Records:
+    """A store that was zipped, or lies alone in a folder further down."""
+    (home, files), *others = extract.stores.items()
+    if others:
+        raise InputError(f"{extract.root} holds the stores {home} and {others[0][0]}. Name the one to read.")
+    folder = PrivateFolder()
+    for file in files:
+        if re.fullmatch(r"(\w+/)+\w+\.\w+", inner := file.name.removeprefix(home)):
+            (folder.path / inner).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file.path, folder.path / inner)
+    return open_store(folder.path, source, owner=folder)
 
 
 def _read_extract(extract: Extract, settings: ReadSettings, source: str) -> Records:

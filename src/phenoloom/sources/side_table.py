@@ -9,13 +9,13 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import as_ids, as_text, as_value
 from phenoloom.sources.dates import parse_times
+from phenoloom.sources.decoding import read_text
 from phenoloom.sources.extract import existing
 from phenoloom.sources.feed import ROW
 from phenoloom.sources.numbers import parse_numbers
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.statuses import statuses
 from phenoloom.sources.tables import read_whole
-from phenoloom.sources.text_tables import read_text
 
 
 def read_side_text(path: Path | str) -> str:

@@ -8,7 +8,7 @@ from phenoloom.sources.feed import OMIT, Dataset
 from phenoloom.sources.tables import header_of, table_feed
 
 _EVENT = {"patient_id": "patient", "visit_id": "encounter"}
-_CODED = {
+_CODED: dict[str, str | pl.Expr] = {
     **_EVENT,
     "date": pl.coalesce("start", "date"),
     "code": "code",
@@ -36,8 +36,8 @@ _SOURCES: dict[str, tuple[str, dict[str, str | pl.Expr]]] = {
         {"patient_id": "patient", "visit_id": "id", "start": "start", "end": "stop"}
         | {"kind": pl.col("encounterclass").replace(_KINDS)},
     ),
-    "diagnoses": ("conditions", {**_CODED}),
-    "procedures": ("procedures", {**_CODED}),
+    "diagnoses": ("conditions", _CODED),
+    "procedures": ("procedures", _CODED),
     "labs": (
         "observations",
         {**_EVENT, "date": "date", "test": "code", "label": "description", "value": "value", "unit": "units"}

@@ -11,18 +11,16 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
-from charset_normalizer import from_bytes
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
-from phenoloom.sources.extract import DataFile, unpacking
+from phenoloom.sources.archives import unpacking
+from phenoloom.sources.decoding import encoding_of, not_text
+from phenoloom.sources.extract import DataFile
 from phenoloom.sources.feed import REJECT, ROW
 from phenoloom.sources.header import HEAD_ROWS, find_header, usual_width
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SEPARATORS = ",;\t|"
-_SAMPLE_BYTES = 1 << 16
-_HIGH_BYTES = bytes(range(128, 256))
 _DISARMED = r"^'('*[=+\-@\t\r])"  # the apostrophe that keeps a spreadsheet from running a cell
 _RAGGED = "has more or fewer cells than the header"
 csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
@@ -36,40 +34,6 @@ class Dialect:
     header_lines: int  # down to the header's last
 
 
-def encoding_of(file: DataFile) -> str:
-    """Judged on the first stretch that is not plain ASCII, which may lie far down."""
-    sample = next((block for block in file.blocks(_SAMPLE_BYTES) if not block.isascii()), b"")
-    if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
-        sample = sample.rstrip(_HIGH_BYTES)  # not half a character
-    fitting = [match.encoding for match in from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)]
-    if not fitting:
-        raise _not_text(file)
-    # Tables are not prose: by the library's own ranking, "−2" in UTF-8 is Windows-1252.
-    return min(fitting, key=_ENCODINGS.index)
-
-
-def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.FREE_BYTES) -> str:
-    """A small file as text, with Unix line ends."""
-    if file.path.stat().st_size > limit:
-        raise InputError(
-            f"{file} is larger than the limit of {limit >> 20} MB. Check that it is the right file."
-        )
-    try:
-        text = io.TextIOWrapper(io.BytesIO(b"".join(file.blocks())), encoding or encoding_of(file)).read()
-    except UnicodeError:
-        raise _not_text(file) from None
-    if "\0" in text:
-        raise _not_text(file)
-    return text.removeprefix("\ufeff")
-
-
-def _not_text(file: DataFile) -> InputError:
-    return InputError(
-        f"{file} is not text in UTF-8, UTF-16 or Windows-1252. If it is a binary file, give it its proper "
-        "suffix or export it again; if it is text, name its encoding with --encoding."
-    )
-
-
 def _too_long(file: DataFile) -> InputError:
     return InputError(
         f"{file} has a row longer than the limit of {limits.LINE_BYTES >> 20} MB, or a quotation mark that "
@@ -79,10 +43,10 @@ def _too_long(file: DataFile) -> InputError:
 
 def _head(file: DataFile, encoding: str) -> list[str]:
     with unpacking(file.name), io.TextIOWrapper(file.open(), encoding, "replace", newline="") as text:
-        lines = []
+        lines: list[str] = []
         for line in islice(iter(lambda: text.readline(limits.LINE_BYTES), ""), HEAD_ROWS):
             if re.search("[\0-\x08]", line) and not lines:
-                raise _not_text(file)
+                raise not_text(file)
             if len(line) == limits.LINE_BYTES:
                 raise _too_long(file)
             lines.append(line if lines else line.removeprefix("\ufeff"))
@@ -177,12 +141,12 @@ def _parse(
             for batch in arrow_csv.open_csv(stream, reading, parsing, converting):
                 yield pl.DataFrame(batch)
     except UnicodeError:
-        raise _not_text(file) from None
+        raise not_text(file) from None
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
             raise _too_long(file) from None
         if not re.search("Empty CSV|Could not skip", str(error)):  # these two mean a header and no rows
-            raise _not_text(file) from None
+            raise not_text(file) from None
 
 
 def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int]) -> pl.DataFrame:
