@@ -20,7 +20,10 @@ TOKEN_TABLES = ("labs", "medications")
 LEAST_PATIENTS = 5
 MOST_TOKENS = 2_000
 GIVEN = "given"  # the level of every drug
-QUINTILES = {"q1": "lowest fifth", "q2": "second fifth", "q3": "middle fifth", "q4": "fourth fifth", "q5": "highest fifth"}  # fmt: skip
+QUINTILES = {
+    f"q{number}": f"{rank} fifth"
+    for number, rank in enumerate(("lowest", "second", "middle", "fourth", "highest"), 1)
+}
 _CUTS = [f"cut_{number}" for number in range(1, len(QUINTILES))]
 _TOKENS = pl.Schema(dict.fromkeys(("token", "label", "variable", "level"), pl.String))
 _RANGES = pl.Schema({"variable": pl.String, "unit": pl.String, **dict.fromkeys(_CUTS, pl.Float64)})

@@ -8,6 +8,8 @@ straight line from d = 1 to d = window + 1. Cutting a sequence into blocks of wi
 offset, gives the same line. One sum then serves a whole block, and the cost does not grow with the window.
 """
 
+from typing import Any
+
 import numpy as np
 
 from phenoloom.models.lanes import LANES, load, logistic, padded, spread, store, total, zero_rows
@@ -47,10 +49,10 @@ def train_cbow(
     calls = min(len(by_content), 1 + len(sequences.codes) // _TOKENS_PER_CALL)
     for epoch in track(range(epochs), "Training token vectors", epochs):
         for call, rows in enumerate(np.array_split(rng.permutation(by_content), calls)):
-            done = (epoch + np.array([call, call + 1]) / calls) / epochs
-            rates = np.linspace(*(rate * (1 - done)), len(rows), endpoint=False, dtype=np.float32)
+            done = (epoch + (call + np.arange(len(rows)) / len(rows)) / calls) / epochs
+            rates = (rate * (1 - done)).astype(np.float32)
             data = sequences.codes, sequences.offsets, rows, rates, keep, noise
-            _train(*data, window, rng.integers(2**62), inputs, outputs, memories, means)
+            _train(*data, window, int(rng.integers(2**62)), inputs, outputs, memories, means)
     # The output vectors are a second, noisier view of the same neighbours (Levy et al., 2015). Negative
     # sampling gives all tokens one common direction, which would make every pair look alike.
     vectors = (inputs + np.float32(0.5) * outputs)[:, :size]
@@ -72,11 +74,11 @@ def _order_by_content(sequences: Sequences) -> Array:
     codes = sequences.codes.astype(np.uint32) * np.uint32(0x9E3779B1) + np.uint32(1)
     before = np.roll(codes >> 7, 1)
     before[starts] = 1
-    return rows[np.lexsort((lengths[rows], np.add.reduceat(codes * before, starts)))]
+    return np.take(rows, np.lexsort((lengths[rows], np.add.reduceat(codes * before, starts))))
 
 
 @kernel
-def _draw(state: int, below: int) -> tuple[int, int]:
+def _draw(state: int, below: int) -> tuple[Any, Any]:
     """The next state of Knuth's 64-bit linear congruential generator, and an integer from 0 to `below` - 1."""
     following = np.uint64(state) * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
     return np.int64(following), np.int64(following >> np.uint64(33)) * below >> 31

@@ -15,14 +15,12 @@ from phenoloom.runtime.seeds import generator
 Mode: TypeAlias = Literal["dbow", "dm"]
 
 EPOCHS = 6
-_LEAST_AXES = (
-    64  # trained even for shorter vectors: the spare ones speed the fit, and show the level of noise
-)
+# Trained even for shorter vectors: the spare axes speed the fit, and show the level of noise.
+_LEAST_AXES = 64
 _DM_LEARNING_RATE = 0.1
 _INFERENCE_STEPS = 5
-_LEAST_SIGNAL = (
-    0.05  # an axis of pure noise is shrunk this far, not dropped, so that a probe can still use it
-)
+# An axis of pure noise is shrunk this far, not dropped, so that a probe can still use it.
+_LEAST_SIGNAL = 0.05
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ the value into whatever registers the processor has.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from phenoloom.runtime.kernels import kernel
 LANES = 16
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _MATRIX = types.Array(types.float32, 2, "C")
+# Callers leave out the first argument, which Numba supplies.
+_intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = intrinsic
 
 
 def zero_rows(rows: int, columns: int) -> Array:
@@ -47,7 +50,7 @@ _lanes = _Lanes("Lanes")
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _VECTOR)
+        super().__init__(manager, numba_type, _VECTOR)  # type: ignore[no-untyped-call]
 
 
 def _address(context: Any, builder: Any, matrix: Any, row: Any, column: Any) -> Any:
@@ -60,7 +63,7 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(ir.IntType(32), len(order))(order))
 
 
-@intrinsic
+@_intrinsic
 def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + LANES]`."""
 
@@ -70,7 +73,7 @@ def load(typing: Any, matrix: Any, row: Any, column: Any) -> Any:
     return _lanes(_MATRIX, types.intp, types.intp), build
 
 
-@intrinsic
+@_intrinsic
 def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     """`matrix[row, column : column + LANES] = value`."""
 
@@ -80,7 +83,7 @@ def store(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -> Any:
     return types.void(_MATRIX, types.intp, types.intp, _lanes), build
 
 
-@intrinsic
+@_intrinsic
 def spread(typing: Any, number: Any) -> Any:
     """One number in every lane."""
 
@@ -91,7 +94,7 @@ def spread(typing: Any, number: Any) -> Any:
     return _lanes(types.float32), build
 
 
-@intrinsic
+@_intrinsic
 def total(typing: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
@@ -108,9 +111,10 @@ def total(typing: Any, value: Any) -> Any:
 
 
 def _define(operation: Any, instruction: str) -> None:
-    @lower_builtin(operation, _lanes, _lanes)
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*arguments, flags=("contract",))
+
+    lower_builtin(operation, _lanes, _lanes)(build)
 
     @type_callable(operation)
     def result_type(context: Any) -> Any:
@@ -123,7 +127,7 @@ _define(operator.mul, "fmul")
 
 
 @kernel
-def logistic(x: float) -> float:
+def logistic(x: float) -> np.float32:
     """1 / (1 + exp(-x)) to within 0.001, by a Padé approximant of tanh. Unlike `exp`, it vectorises."""
     h = min(max(np.float32(x) * np.float32(0.5), np.float32(-3.6)), np.float32(3.6))
     s = h * h

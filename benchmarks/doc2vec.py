@@ -1,0 +1,78 @@
+"""Doc2Vec beside gensim, on planted groups of token sequences."""
+
+import os
+
+import numpy as np
+from sklearn.cluster import KMeans
+from sklearn.metrics import adjusted_rand_score
+from sklearn.preprocessing import normalize
+
+from benchmarks.harness import measured, print_table, timed
+from phenoloom.models import Doc2Vec
+from tests.planted_stays import grouped_sequences
+
+CASES = {
+    "1,853 x 530 tokens, faint": {"count": 1853, "tokens": 650, "length": 530, "strength": 0.4, "seed": 11},
+    "5,000 x 100 tokens, clear": {"count": 5000, "tokens": 300, "length": 100, "strength": 1.0, "seed": 12},
+}
+
+
+def ours(lists, mode):
+    return Doc2Vec(64, mode, 5, random_state=0).fit_transform(lists)
+
+
+def gensim_model(lists, mode, epochs=10):
+    from gensim.models import doc2vec
+
+    documents = [doc2vec.TaggedDocument(tokens, [row]) for row, tokens in enumerate(lists)]
+    return doc2vec.Doc2Vec(
+        documents,
+        dm=mode == "dm",
+        vector_size=64,
+        window=5,
+        min_count=1,
+        epochs=epochs,
+        workers=os.cpu_count(),
+    )
+
+
+def theirs(lists, mode, epochs=10):
+    return gensim_model(lists, mode, epochs).dv.vectors
+
+
+def recovery(vectors, groups):
+    centred = normalize(vectors - vectors.mean(axis=0))
+    return adjusted_rand_score(
+        groups, KMeans(len(np.unique(groups)), n_init=10, random_state=0).fit_predict(centred)
+    )
+
+
+def _peak(fit, case, mode):
+    call = f"d.{fit}(d.grouped_sequences(**d.CASES[{case!r}])[0], {mode!r})"
+    return measured("-c", f"import benchmarks.doc2vec as d; {call}")[1]
+
+
+def main():
+    rows = []
+    for case, shape in CASES.items():
+        lists, groups = grouped_sequences(**shape)
+        for mode in ("dbow", "dm"):
+            vectors, seconds = timed(lambda: ours(lists, mode), 3)  # noqa: B023
+            row = {"data": case, "mode": mode, "ours, s": seconds, "ours, ARI": recovery(vectors, groups)}
+            for epochs in (5, 10):
+                vectors, theirs_seconds = timed(lambda: theirs(lists, mode, epochs))  # noqa: B023
+                row |= {
+                    f"gensim {epochs} epochs, s": theirs_seconds,
+                    f"gensim {epochs} epochs, ARI": recovery(vectors, groups),
+                }
+            rows.append(row | {"times as fast as 10 epochs": theirs_seconds / seconds})
+    print_table("Doc2Vec, 64 numbers, from token lists to vectors (gensim's default is 10 epochs)", rows)
+    case = next(iter(CASES))
+    print_table(
+        "Peak memory of the whole process, MB",
+        [{"data": case, "ours": _peak("ours", case, "dm"), "gensim": _peak("theirs", case, "dm")}],
+    )
+
+
+if __name__ == "__main__":
+    main()
