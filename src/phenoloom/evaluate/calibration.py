@@ -61,7 +61,7 @@ def calibrate(score: Array, label: Array, weight: Array | None = None) -> Logist
     return Logistic(np.array([overall - 1e-3 * score.mean(), 1e-3]))
 
 
-def _edges(label: Array, risk: Array, size: int, min_cell: int) -> list[int]:
+def safe_edges(label: Array, risk: Array, size: int, min_cell: int) -> list[int]:
     """Where to cut rows sorted by risk, so that no bin has a small count of cases or of others."""
     cases = np.r_[0, label.cumsum()]
     so_far = np.column_stack([cases, np.arange(len(cases)) - cases])
@@ -92,7 +92,7 @@ def risk_bins(outcomes: Outcomes, risk: Array, min_cell: int, threshold: float |
     edges = {
         a + edge
         for a, b in pairwise(sides)
-        for edge in _edges(outcomes.label[a:b], risk[a:b], size, min_cell)
+        for edge in safe_edges(outcomes.label[a:b], risk[a:b], size, min_cell)
     }
     cases, others = (np.cumsum(outcomes.weight * kind) for kind in (outcomes.label, ~outcomes.label))
     total, rows = cases[-1] + others[-1], []
