@@ -59,18 +59,19 @@ def help_text(field: "FieldInfo") -> str:
     return f"{field.description} Default: {shown}."
 
 
+def usage(name: str) -> str:
+    command = COMMANDS[name]
+    out = [f"-o {command.writes}"] if command.writes else []
+    return " ".join(["phenoloom", name, *map(str.upper, command.inputs), *out])
+
+
 def _command_parser(name: str) -> ArgumentParser:
     from phenoloom.settings.options import flag, metavar
 
     command = COMMANDS[name]
-    usage = [
-        f"phenoloom {name}",
-        *map(str.upper, command.inputs),
-        *([f"-o {command.writes}"] if command.writes else []),
-    ]
     parser = _Parser(
-        usage[0],
-        " ".join(usage) + " [options]",
+        f"phenoloom {name}",
+        f"{usage(name)} [options]",
         command.purpose,
         argument_default=SUPPRESS,
         allow_abbrev=False,
@@ -106,7 +107,9 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         word = unknown[0].partition("=")[0]
         if not word.startswith("-"):
             parser.error("there are too many arguments; put quotes around a path with spaces in it")
-        flags = ["--" + key.rstrip("_").replace("_", "-") for key in COMMANDS[name].settings().model_fields]
+        from phenoloom.settings.options import flag
+
+        flags = map(flag, COMMANDS[name].settings().model_fields)
         raise InputError(
             f"`{name}` has no option {word}.{suggestion(word, flags)} See `{parser.prog} --help`."
         )
