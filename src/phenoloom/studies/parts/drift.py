@@ -65,7 +65,7 @@ def drift_findings(result: ResultData) -> list[Finding]:
 def drift_section(result: ResultData) -> Section | None:
     if "drift" not in result.tables or (table := _by_shift(result)).is_empty():
         return None
-    table = table.with_columns(100 * pl.col("saved_share", "share"))
+    table = table.with_columns(pl.col("saved_share", "share") * 100)
     headings = {
         "label": "Variable",
         "saved_share": "Had it in the study, %",
