@@ -13,10 +13,14 @@ DAY = pl.duration(days=1, time_unit="us")
 _ADMISSIONS = ["inpatient", "icu"]
 
 
-def admission_rule(records: Records) -> str:
-    """What stands for an admission here: an "admission" if the data has any, else a "visit", else a "test"."""
+def admission_rule(records: Records, strictest: str | None = None) -> str:
+    """What stands for an admission here: an "admission" if the data has any, else a "visit", else a "test".
+
+    A saved model names its own rule as the `strictest`, so that it sees new patients as it saw its own.
+    """
     kinds = records.gather(_visit_kinds)["code"]
-    return "admission" if kinds.is_in(_ADMISSIONS).any() else "visit" if len(kinds) else "test"
+    found = "admission" if kinds.is_in(_ADMISSIONS).any() else "visit" if len(kinds) else "test"
+    return max(found, strictest or found, key=["admission", "visit", "test"].index)
 
 
 def first_admissions(records: Records, rule: str) -> pl.DataFrame:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from phenoloom.models.lloyd import as_rows
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.kernels import kernel
 from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards
 
@@ -34,20 +36,31 @@ class Imputer:
 
     def completions(self, z: Array) -> Iterator[Array]:
         """Two filled copies of `z` for each chain. Their draws are opposite, so they cancel in the mean."""
-        gaps = _gaps(z)
+        z = as_rows(z)
         for slopes, intercepts, residuals in zip(self.slopes, self.intercepts, self.residuals, strict=True):
             for sign in (1, -1):
-                filled = np.nan_to_num(z)
-                for draws in residuals:
-                    for column, rows in gaps:
-                        filled[rows, column] = (
-                            filled[rows] @ slopes[column] + intercepts[column] + sign * draws[column]
-                        )
-                yield filled
+                yield _filled(z, as_rows(slopes), intercepts + sign * residuals)
 
-    def pooled(self, z: Array) -> Array:
-        """The mean of the completions."""
-        return np.asarray(sum(self.completions(z)) / (2 * len(self.slopes)))
+
+@kernel
+def _filled(z: Array, slopes: Array, offsets: Array) -> Array:
+    """Sweep each row's gaps in turn. `offsets` is sweeps x columns: an intercept plus a draw."""
+    rows, columns = z.shape
+    filled, gaps = np.empty((rows, columns)), np.empty(columns, np.int64)
+    for row in range(rows):
+        count = 0
+        for column in range(columns):
+            missing = np.isnan(z[row, column])
+            filled[row, column] = 0.0 if missing else z[row, column]
+            gaps[count] = column
+            count += missing
+        for sweep in range(offsets.shape[0]):
+            for gap in range(count):
+                total = offsets[sweep, gaps[gap]]
+                for column in range(columns):
+                    total += filled[row, column] * slopes[gaps[gap], column]
+                filled[row, gaps[gap]] = total
+    return filled
 
 
 def _gaps(z: Array) -> list[tuple[int, Array]]:

@@ -32,8 +32,7 @@ class Features(NamedTuple):
 def choose_features(draft: Draft, panel: Panel, train: Array, settings: ScreenSettings) -> Features:
     """Publish the table `missingness`. Patients without any result do not count against a test."""
     offered = _offered(panel, settings)
-    results = panel.results.filter(pl.col("column").is_in(offered))
-    among = train & (np.bincount(results["row"].to_numpy(), minlength=len(train)) > 0)
+    among = train & panel.has_results()
     total, counts = int(among.sum()), panel.counts(among)[offered]
     tests = panel.tests[offered].with_columns(column=pl.Series(offered), patients=counts)
     tests = tests.with_columns(missing=(total - pl.col("patients")) / max(total, 1))
@@ -42,7 +41,7 @@ def choose_features(draft: Draft, panel: Panel, train: Array, settings: ScreenSe
         raise InputError(
             f"There are {common.height:,} features; the limit is {MOST_FEATURES}. Choose with --features."
         )
-    values = panel.matrix(len(train), common["column"].to_list())
+    values = panel.matrix(common["column"].to_list())
     bounds = Bounds.of_columns(values[among], common["label"].to_list(), draft.min_cell)
     values = bounds.clean_columns(values, common["label"].to_list())
     varies = np.array([_varies(column, draft.min_cell) for column in values[among].T], dtype=bool)
@@ -69,8 +68,8 @@ def _offered(panel: Panel, settings: ScreenSettings) -> list[int]:
     for name, column in zip(settings.features, found, strict=True):
         if column is None:
             raise InputError(
-                f"--features names {name!r}, which is no lab test or column of numbers here. The id, age, sex "
-                "and outcome cannot be features." + suggestion(name, panel.tests["label"])
+                f"--features names {name!r}, which is no lab test or column of numbers here. The id and "
+                "the outcome cannot be features." + suggestion(name, panel.tests["label"])
             )
     return sorted({column for column in found if column is not None})
 
@@ -109,10 +108,9 @@ def some(names: pl.Series | list[str]) -> str:
     return listing([*names[:_MOST_NAMED], *more])
 
 
-def give_aways(features: Features, label: Array, train: Array, least: int) -> Iterator[tuple[str, str]]:
+def give_aways(names: pl.Series, features: Array, cases: Array, least: int) -> Iterator[tuple[str, str]]:
     """The features that follow the outcome too closely to be anything but a record of it, each with why."""
-    cases = label[train]
-    for name, values in zip(features.tests["label"], features.values[train].T, strict=True):
+    for name, values in zip(names, features.T, strict=True):
         known = ~np.isnan(values)
         if (area := _sure_auc(cases[known], values[known])) >= _GIVES_AWAY:
             yield name, f"alone, it has an AUC of {area:.2f}"

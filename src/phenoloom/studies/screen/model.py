@@ -1,6 +1,6 @@
 """The saved model, and the one way in which patients are scored with it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from functools import partial
 from typing import Any
@@ -16,9 +16,10 @@ from phenoloom.models.scaling import Scaling
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import blocks, map_shards
+from phenoloom.studies.screen.outcome import Outcome
 from phenoloom.studies.screen.risk import ClusterRisk, nearness
 
-_BLOCK = 16_384
+_BLOCK = 8_192
 
 
 @dataclass(frozen=True)
@@ -28,26 +29,17 @@ class Preparation:
     scaling: Scaling
     imputer: Imputer
 
-    def pooled(self, values: Array) -> Array:
-        return self._by_block(self.imputer.pooled, values)
+    @classmethod
+    def fit(cls, values: Array, chains: int, seed: int) -> "Preparation":
+        scaling = Scaling.fit(values)
+        return cls(scaling, Imputer.fit(scaling.z_scores(values), chains, seed))
 
-    def nearness(self, values: Array, clusterings: Sequence[tuple[Array, float]]) -> list[Array]:
-        """For each set of centres and its width, the patients' mean weights on the clusters."""
-        weights = self._by_block(partial(self._nearness, clusterings), values)
-        return np.split(
-            weights, np.cumsum([len(centres) for centres, _ in clusterings[:-1]], dtype=int), axis=1
-        )
+    def pooled(self, values: Array, function: Callable[[Array], Array] = np.asarray) -> Array:
+        """The mean over the imputations of a function of each row's z-scores."""
 
-    def _nearness(self, clusterings: Sequence[tuple[Array, float]], z: Array) -> Array:
-        each = [
-            np.hstack([nearness(filled, *one) for one in clusterings])
-            for filled in self.imputer.completions(z)
-        ]
-        return np.asarray(np.mean(each, axis=0))
-
-    def _by_block(self, function: Callable[[Array], Array], values: Array) -> Array:
         def block(rows: slice) -> Array:
-            return function(self.scaling.z_scores(values[rows]))
+            each = [function(z) for z in self.imputer.completions(self.scaling.z_scores(values[rows]))]
+            return np.asarray(sum(each) / len(each))
 
         return np.vstack(map_shards(block, blocks(len(values), _BLOCK), "Imputing", local=True))
 
@@ -56,11 +48,17 @@ class Preparation:
 class Detector:
     """What an outcome adds to the clusters."""
 
-    outcome: dict[str, Any]  # `description`, and either `column` with `event_value`, or `codes`
+    outcome: Outcome
     clusters: ClusterRisk
     rate: float  # of the outcome in training: the threshold, and the risk of a patient without results
     floor: Floor
     sex_is_coded: bool
+
+    def facts(self) -> dict[str, Any]:
+        outcome = {"outcome": self.outcome.in_words, "codes": self.outcome.column is None}
+        return (
+            outcome | {"k": len(self.clusters.centres), "threshold": self.rate} | self.clusters.rule._asdict()
+        )
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,12 @@ class ScreenModel:
     bounds: Bounds
     preparation: Preparation
     centres: Array  # of the subgroups
-    detector: Detector | None
+    rule: str | None  # what stood for an admission
+    detector: Detector | None = None
+
+    def subgroups(self, values: Array) -> Array:
+        """Each row's subgroup, from 0."""
+        return assign(self.preparation.pooled(values), self.centres)
 
     def score(self, values: Array, people: pl.DataFrame) -> pl.DataFrame:
         """measured (the share of the features), subgroup, and with an outcome risk and risk_baseline.
@@ -77,21 +80,31 @@ class ScreenModel:
         `values` has been through `bounds`. A patient without any has no subgroup, and the overall risk.
         """
         measured = np.mean(~np.isnan(values), axis=1)
-        subgroup = pl.Series(assign(self.preparation.pooled(values), self.centres) + 1)
+        subgroup = pl.Series(self.subgroups(values) + 1)
         scores = pl.DataFrame(
             {"measured": measured, "subgroup": subgroup.set(pl.Series(measured == 0), None)}
         )
         if self.detector is None:
             return scores
         clusters = self.detector.clusters
-        (weights,) = self.preparation.nearness(values, [(clusters.centres, clusters.rule.width)])
+        weights = self.preparation.pooled(
+            values, partial(nearness, centres=clusters.centres, width=clusters.rule.width)
+        )
         risk = np.where(measured > 0, clusters.risk(weights), self.detector.rate)
         return scores.with_columns(risk=risk, risk_baseline=self.detector.floor.risk(people))
 
     def saved(self) -> SavedModel:
-        parameters: dict[str, Any] = {"tests": self.tests.to_dicts(), "bounds": self.bounds.to_json()}
+        parameters: dict[str, Any] = {
+            "tests": self.tests.to_dicts(),
+            "bounds": self.bounds.to_json(),
+            "rule": self.rule,
+        }
         if detector := self.detector:
-            parts = {"clusters": detector.clusters.to_json(), "floor": detector.floor.to_json()}
+            parts = {
+                "clusters": detector.clusters.to_json(),
+                "floor": detector.floor.to_json(),
+                "outcome": detector.outcome._asdict(),
+            }
             parameters["detector"] = vars(detector) | parts
         arrays = asdict(self.preparation.scaling) | asdict(self.preparation.imputer)
         return SavedModel(parameters, {**arrays, "centres": self.centres})
@@ -103,10 +116,13 @@ class ScreenModel:
             parts = {
                 "clusters": ClusterRisk.from_json(part["clusters"]),
                 "floor": Floor.from_json(part["floor"]),
+                "outcome": Outcome(**part["outcome"]),
             }
             detector = Detector(**part | parts)
         scaling = Scaling(*(arrays[field.name] for field in fields(Scaling)))
         imputer = Imputer(*(arrays[field.name] for field in fields(Imputer)))
         tests = pl.DataFrame(parameters["tests"], schema_overrides={"unit": pl.String})
         bounds = Bounds.from_json(parameters["bounds"])
-        return cls(tests, bounds, Preparation(scaling, imputer), arrays["centres"], detector)
+        return cls(
+            tests, bounds, Preparation(scaling, imputer), arrays["centres"], parameters["rule"], detector
+        )

@@ -1,27 +1,26 @@
-"""Who is screened, with their results and their outcome. The study and `apply` find them alike."""
+"""Who is screened, with their results. The study and `apply` find them alike."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
+from typing import Any
 
 import polars as pl
 
-from phenoloom.cohorts.admissions import DAY, admission_rule, coded_by_discharge, first_admissions
+from phenoloom.cohorts.admissions import DAY, admission_rule, first_admissions
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.evaluate.tracking import names_a_place
 from phenoloom.features.demographics import demographics
 from phenoloom.features.panel import Panel, admission_panel, column_panel
 from phenoloom.records.schema import EXTRA
 from phenoloom.records.store import Records
-from phenoloom.runtime.errors import InputError, Unsupported, suggestion
+from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.settings.study import DataSettings
 from phenoloom.sources import wide
 from phenoloom.sources.extract import squashed
+from phenoloom.sources.read import read as read_dataset
 from phenoloom.sources.spelling import Spelling
-from phenoloom.sources.statuses import statuses
-from phenoloom.vocab.code_sets import CodeSet, is_code_list
 
 _BOOKKEEPING = re.compile(
     r"(.*[_ .])?id|(row|index|record|encounter)[_ ]?(id|no|number)?|unnamed: ?\d+|\.\.\.\d+"
@@ -43,58 +42,83 @@ class Screened:
     def people(self) -> pl.DataFrame:
         return demographics(self.records.patients, pl.col("admitted"))
 
+    def require(self, rule: str, kept: pl.Series) -> "Screened":
+        if kept.all():
+            return self
+        return Screened(self.cohort.require(rule, kept), self.panel.keep(kept.to_numpy()), self.rule)
+
+    def with_records(self, records: Records) -> "Screened":
+        """The same patients, with more columns."""
+        return replace(self, cohort=replace(self.cohort, records=records))
+
+
+def read(data: Any, settings: ReadSettings) -> Records:
+    """One wide table, as a file or a frame, or any dataset."""
+    return wide.read_wide(data, settings) if wide.is_wide(data, settings) else read_dataset(data, settings)
+
 
 def screened(
-    cohort: Cohort, settings: DataSettings, wanted: Sequence[str] | None, reserved: Sequence[str | None] = ()
+    cohort: Cohort,
+    settings: DataSettings,
+    wanted: Sequence[str] | None,
+    *,
+    reserved: Sequence[str | None] = (),
+    rule: str | None = None,
 ) -> Screened:
     """Results come from the labs, unless there are none or all that is `wanted` is a column of the patients.
 
-    `reserved` names the columns that are no results, such as the outcome's.
+    `reserved` names the columns that are no results, such as the outcome's. `rule` is a saved model's.
     """
     cohort = cohort.by_description(settings)
     columns = set(map(squashed, cohort.records.extras()))
     if cohort.records.has("labs") and not (wanted and columns.issuperset(map(squashed, wanted))):
-        return _at_admission(cohort, settings)
+        return _at_admission(cohort, settings, admission_rule(cohort.records, rule))
     cohort = cohort.by_events(settings)
     records = cohort.records.with_columns(pl.col("start").alias("admitted"))
-    panel = column_panel(records.patients, _result_columns(records, settings, wanted, reserved))
-    return Screened(Cohort(records, cohort.attrition), panel.of(records.patients), None)
+    results = _described(records, wanted or ()) | _result_columns(records, settings, wanted, reserved)
+    return Screened(Cohort(records, cohort.attrition), column_panel(results, len(records)), None)
 
 
-def _at_admission(cohort: Cohort, settings: DataSettings) -> Screened:
-    rule = admission_rule(cohort.records)
+def _at_admission(cohort: Cohort, settings: DataSettings, rule: str) -> Screened:
     admissions = first_admissions(cohort.records, rule)
     new = [column for column in admissions if column.name not in cohort.records.patients.columns]
     cohort = Cohort(cohort.records.with_columns(*new), cohort.attrition)
     cohort = cohort.require(f"Has a dated {rule}", pl.col("admitted").is_not_null())
-    if settings.until is not None and admissions["discharged"].count():
-        cohort = cohort.require(f"The first {rule} ended by --until", pl.col("discharged").is_not_null())
     # Who is eligible depends on nothing after the last result; the outcome is read from the whole record.
     known = cohort.cut(pl.col("admitted") + DAY).by_events(settings)
-    panel = admission_panel(known.records)
-    eligible = pl.col("patient_id").is_in(panel.results["patient_id"].unique().implode())
-    known = known.require(f"Has a lab value within a day of the first {rule}", eligible)
-    records = cohort.records.keep(eligible)
-    return Screened(Cohort(records, known.attrition), panel.of(records.patients), rule)
+    records = cohort.records.keep(pl.col("patient_id").is_in(known.records.patients["patient_id"].implode()))
+    found = Screened(Cohort(records, known.attrition), admission_panel(known.records), rule)
+    return found.require(
+        f"Has a lab value within a day of the first {rule}", pl.Series(found.panel.has_results())
+    )
+
+
+def _described(records: Records, wanted: Sequence[str]) -> dict[str, pl.Series]:
+    """Age and sex (1 for male), where the user names them as features."""
+    people = demographics(records.patients, pl.col("admitted"))
+    columns = {"age": people["age"].round(2), "sex": (people["sex"] == "M").cast(pl.Float64)}
+    return {
+        name: column
+        for name in wanted
+        for ours, column in columns.items()
+        if squashed(name) in wide.NAMES[ours] and column.count()
+    }
 
 
 def _result_columns(
     records: Records, settings: ReadSettings, wanted: Sequence[str] | None, reserved: Sequence[str | None]
-) -> dict[str, str]:
+) -> dict[str, pl.Series]:
     taken = {column_named(records, name) for name in reserved if name}
-    columns = {name: column for name, column in records.extras().items() if column not in taken}
+    columns = {name: records.patients[own] for name, own in records.extras().items() if own not in taken}
     if wanted is None:
-        columns = {
-            name: column for name, column in columns.items() if _may_be_a_test(records.patients[column])
-        }
+        columns = {name: column for name, column in columns.items() if _may_be_a_test(column)}
     else:
-        columns = {
-            name: column for name, column in columns.items() if squashed(name) in map(squashed, wanted)
-        }
+        named = {squashed(name.removeprefix("lab:")) for name in wanted}
+        columns = {name: column for name, column in columns.items() if squashed(name) in named}
     for column in columns.values():
-        if records.patients[column].dtype == pl.String:
-            _refuse_text(records, column, settings, named=wanted is not None)
-    return {name: column for name, column in columns.items() if records.patients[column].dtype.is_float()}
+        if column.dtype == pl.String:
+            _refuse_text(records, column.name, settings, named=wanted is not None)
+    return {name: column for name, column in columns.items() if column.dtype.is_float()}
 
 
 def _may_be_a_test(column: pl.Series) -> bool:
@@ -132,36 +156,6 @@ def column_named(records: Records, name: str) -> str | None:
     return columns.get(name) or next(iter(alike), None)
 
 
-def names_codes(records: Records, outcome: str) -> bool:
-    return column_named(records, outcome) is None and (is_code_list(outcome) or Path(outcome).is_file())
-
-
-def column_labels(records: Records, outcome: str, settings: ReadSettings) -> pl.Series:
-    """True for a case, and null where the outcome is not known."""
-    column, source = column_named(records, outcome), records.provenance.source or "the table"
-    if column is None:
-        raise InputError(
-            f"--outcome {outcome!r} is not a column of {source}, nor codes such as @cvd or icd10:I21, nor a file."
-            + suggestion(outcome, records.extras())
-        )
-    return statuses(records.patients[column], settings, f"The outcome column {outcome!r} of {source}").alias(
-        "label"
-    )
-
-
-def code_labels(found: Screened, codes: CodeSet) -> pl.Series:
-    if not any(map(found.records.has, codes.tables)):
-        raise Unsupported(
-            f"The data has no codes to find {codes.description} in. Name a column as --outcome."
-        )
-    records = found.records
-    if found.rule is None:  # No admission is known, so the whole record counts.
-        records = records.with_columns(
-            pl.col("end").alias("discharged"), pl.lit(None, pl.String).alias("visit_id")
-        )
-    return coded_by_discharge(records, codes)
-
-
 def sex_codes(records: Records) -> pl.Series | None:
     """Sex where it is given as numbers of unknown meaning."""
     columns = [column for name, column in records.extras().items() if squashed(name) in wide.NAMES["sex"]]
@@ -175,3 +169,12 @@ def with_coded_sex(people: pl.DataFrame, codes: pl.Series | None) -> pl.DataFram
     if codes is None:
         return people
     return people.with_columns(sex=(codes == 1).replace_strict({True: "M", False: "F"}, default=None))
+
+
+def in_users_terms(records: Records, scores: pl.DataFrame) -> pl.DataFrame:
+    """`scores` behind each patient's id. In a table without ids, that is their place in it, from 1."""
+    patients = records.patients
+    if wide.POSITION not in patients.columns:
+        return scores.select(patients["patient_id"], pl.all()).sort("patient_id")
+    scores = scores.select(patients[wide.POSITION].alias("patient_id"), pl.all()).sort("patient_id")
+    return scores.with_columns(pl.col("patient_id").cast(pl.String))

@@ -1,0 +1,125 @@
+"""What an outcome adds: a risk from the clusters, tested beside the paper's rule and supervised models."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.splits import folds
+from phenoloom.evaluate.baselines import Floor
+from phenoloom.evaluate.density import density, map_extent
+from phenoloom.evaluate.subgroups import assign
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import Unsupported
+from phenoloom.settings.screen import ScreenSettings
+from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction
+from phenoloom.studies.screen.clusters import Clusters
+from phenoloom.studies.screen.comparators import balanced_sample, comparators
+from phenoloom.studies.screen.features import give_aways
+from phenoloom.studies.screen.majority import add_majority_rule
+from phenoloom.studies.screen.model import Detector, ScreenModel
+from phenoloom.studies.screen.outcome import Outcome
+from phenoloom.studies.screen.risk import FOLDS, ClusterRisk, best_rule, cluster_rates, nearness, simplest
+
+_LEAST_CASES = 10
+# The most training patients on whom the number of clusters and the rule are cross-validated.
+_CHOICE_SAMPLE = 16_000
+
+
+class Sample(NamedTuple):
+    """A row for each patient of the cohort."""
+
+    people: pl.DataFrame
+    values: Array
+    z: Array
+    label: Array
+    train: Array
+    learned: Array  # training patients who have a result
+    shown: Array  # those whom the tables of clusters count
+
+
+def add_detection(
+    draft: Draft,
+    model: ScreenModel,
+    clusters: Clusters,
+    sample: Sample,
+    outcome: Outcome,
+    sex_is_coded: bool,
+    settings: ScreenSettings,
+) -> Detector:
+    people, values, z, label, train, learned, shown = sample
+    least = max(_LEAST_CASES, draft.min_cell)
+    if np.bincount(label[learned], minlength=2).min() < least:
+        raise Unsupported(
+            f"It needs at least {least} training patients with the outcome, and as many without."
+        )
+    suspects = dict(give_aways(model.tests["label"], values[learned], label[learned], draft.min_cell))
+    for name, why in suspects.items():
+        draft.warn(
+            f"The feature “{name}” may give the outcome away: {why}. If so, leave it out with --features."
+        )
+
+    risk = _fit_risk(model, clusters, sample, settings)
+    rate = float(f"{label[train].mean():.2g}")
+    detector = Detector(outcome, risk, rate, Floor.fit(people.filter(train), label[train]), sex_is_coded)
+    draft.facts["detection"] = detector.facts() | {"give_aways": list(suspects)}
+
+    test = ~train
+    if test.any():
+        scores = replace(model, detector=detector).score(values[test], people.filter(test))
+        others = comparators(z, values, people, label, learned, test, settings.seed)
+        add_validation(draft, people.filter(test), label[test], scores, rate, others)
+    else:
+        draft.leave_out("AUC", "No patient was held out for the test.")
+    for k, centres in clusters.by_k.items():
+        add_majority_rule(draft, k, np.where(shown, assign(z, centres), k), label, train)
+    _add_density(draft, sample)
+    return detector
+
+
+def add_validation(
+    draft: Draft,
+    people: pl.DataFrame,
+    label: Array,
+    scores: pl.DataFrame,
+    threshold: float,
+    others: list[Predictor],
+) -> None:
+    described = people["age"].count() or people["sex"].count()
+    floor = FLOOR if described else "The overall rate (no age or sex is given)"
+    predictors = [
+        Predictor("Nearness to clusters", "study", scores["risk"].to_numpy()),
+        Predictor(floor, "floor", scores["risk_baseline"].to_numpy()),
+    ]
+    add_prediction(draft, people.with_columns(label=label), predictors + others, threshold=threshold)
+
+
+def _fit_risk(
+    model: ScreenModel, clusters: Clusters, sample: Sample, settings: ScreenSettings
+) -> ClusterRisk:
+    """The fewest clusters that cross-validate about as well as the best, within the training patients."""
+    rows = balanced_sample(np.flatnonzero(sample.learned), sample.label, _CHOICE_SAMPLE)
+    fold = folds(sample.people["key"].to_numpy()[rows], FOLDS, settings.seed, "risk")
+    tried = [best_rule(sample.z[rows], each, sample.label[rows], fold) for each in clusters.by_k.values()]
+    chosen = simplest([losses for _, losses in tried], errors=1.0)
+    centres, rule = list(clusters.by_k.values())[chosen], tried[chosen][0]
+
+    label = sample.label[sample.learned]
+    rates = cluster_rates(assign(sample.z[sample.learned], centres), label, len(centres), settings.min_cell)
+    weights = model.preparation.pooled(
+        sample.values[sample.learned], partial(nearness, centres=centres, width=rule.width)
+    )
+    return ClusterRisk.fit(centres, rates, rule, weights, label)
+
+
+def _add_density(draft: Draft, sample: Sample) -> None:
+    """Cases and others on the training patients' first two principal components."""
+    points = sample.z @ draft.tables["components"].select("first", "second").to_numpy()
+    extent, groups = map_extent(points[sample.learned]), np.where(sample.label, "Cases", "Others")
+    for split, rows in (("train", sample.learned), ("test", ~sample.train & sample.shown)):
+        if rows.any():
+            cells = density(points[rows], groups[rows], draft.min_cell, extent)
+            draft.table("density", cells.select(pl.lit(split).alias("split"), pl.all()), append=True)
