@@ -55,6 +55,10 @@ class DiagnosisCounts:
             sex_patients=self.sex_patients @ pick,
         )
 
+    def rows(self, rows: Array) -> "DiagnosisCounts":
+        """Some patients' rows. The totals stay those of all."""
+        return replace(self, observed=self.observed[rows], exposure=self.exposure[rows])
+
     def totals(self) -> "DiagnosisCounts":
         """Without the patients' rows, which rates do not need."""
         return replace(self, observed=self.observed[:0], exposure=self.exposure[:0])
@@ -121,17 +125,18 @@ class Occasions:
         people = self.people.with_columns(first=first, last=last)
         return replace(self, events=self.events.filter(inside), people=people)
 
+    def exposure(self) -> sparse.csr_array:
+        """Patients x strata."""
+        if self.unit == "years":
+            return _person_years(self.people)
+        row, stratum = self.events.unique(["row", "occasion"]).select("row", "stratum")
+        return _added_up(row.to_numpy(), stratum.to_numpy(), (self.people.height, STRATA[0] * STRATA[1]))
+
     def counts(self) -> DiagnosisCounts:
         row, column, stratum = (self.events[name].to_numpy() for name in ("row", "column", "stratum"))
         patients, width, strata = self.people.height, len(self.variables), STRATA[0] * STRATA[1]
         observed = _added_up(row, column, (patients, width))
-        if self.unit == "years":
-            exposure = _person_years(self.people)
-        else:
-            encounters = self.events.unique(["row", "occasion"])
-            exposure = _added_up(
-                encounters["row"].to_numpy(), encounters["stratum"].to_numpy(), (patients, strata)
-            )
+        exposure = self.exposure()
         sex = np.repeat(self.people["sex"].to_numpy(), np.diff(observed.indptr))
         return DiagnosisCounts(
             self.variables,
@@ -190,9 +195,13 @@ def undated_share(records: Records) -> float:
     return float(undated.item() or 0)
 
 
+def is_undated(records: Records) -> bool:
+    return records.provenance.time_kind == "none" or undated_share(records) > 0.5
+
+
 def exposure_unit(records: Records) -> Unit:
     """Encounters where diagnoses have no dates, or come only from hospital stays with no stated follow-up."""
-    if records.provenance.time_kind == "none" or undated_share(records) > 0.5:
+    if is_undated(records):
         return "encounters"
     if (records.patients["follow_up_stated"].sum() or 0) > len(records) / 2:
         return "years"

@@ -1,0 +1,147 @@
+"""Who is studied, what is counted, and what age and sex lead one to expect."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.splits import with_splits
+from phenoloom.features.counts import (
+    DiagnosisCounts,
+    Unit,
+    diagnosis_counts,
+    exposure_unit,
+    is_undated,
+    undated_share,
+)
+from phenoloom.features.expected import fit_rates
+from phenoloom.features.rate_table import RateTable
+from phenoloom.features.variables import load_grouping, variable_table
+from phenoloom.records.store import Records
+from phenoloom.report.wording import listing
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import InputError, Unsupported
+from phenoloom.settings.cohort import CohortSettings
+from phenoloom.settings.topics import TopicsSettings
+from phenoloom.studies.topics.model import Baseline
+from phenoloom.vocab.grouping import Grouping
+
+COUNTED = ("diagnoses",)
+_FEWEST_VARIABLES = 4
+_FEWEST_PATIENTS = 20
+
+
+@dataclass(frozen=True)
+class Studied:
+    described: Cohort  # before any rule that reads events: the survival analysis starts from here
+    cohort: Cohort
+    counts: DiagnosisCounts  # a row for each patient of the cohort
+    training: Array  # which of those rows the model is fitted to
+    baseline: Baseline
+    codes: pl.DataFrame  # the cohort's codes, and the variable of each
+
+
+def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied:
+    if not records.has("diagnoses"):
+        raise Unsupported("Topics are made of diagnoses, and this data has none.")
+    grouping = load_grouping(settings.grouping)
+    given = RateTable.read(settings.rates, grouping.name) if settings.rates else None
+    unit = given.unit if given else exposure_unit(records)
+    if unit == "years" and is_undated(records):
+        raise InputError(
+            "--rates holds rates per person-year, and these diagnoses have no dates. Give a column "
+            "rate_per_encounter instead, or leave --rates out."
+        )
+    described = Cohort.of(records).by_description(settings)
+    cohort = described.by_events(settings, COUNTED)
+    held_out = _held_out(cohort.records, settings)
+    everything = diagnosis_counts(cohort.records, grouping, unit)
+    having = (everything.observed[~held_out] > 0).sum(axis=0)
+    common = having >= settings.min_cell
+    variables = [name for name, kept in zip(everything.variables, common, strict=True) if kept]
+    if len(variables) < _FEWEST_VARIABLES:
+        raise Unsupported(
+            f"Topics need at least {_FEWEST_VARIABLES} disease groups that enough patients have during follow-up "
+            f"(--min-cell is {settings.min_cell}), and this cohort has {len(variables) or 'none'}."
+        )
+    counts = everything.only(variables)
+
+    source = source_population(records, settings)
+    if held_out.any():
+        source = source.keep(
+            ~pl.col("patient_id").is_in(cohort.records.patients["patient_id"].filter(held_out).implode())
+        )
+    same = len(source) == len(cohort.records) and not held_out.any()
+    totals = counts if same else diagnosis_counts(source, grouping, unit, rows=False).only(variables)
+    rates = fit_rates(totals, settings.min_cell)
+    if given:
+        rates = _given_rates(given, variables, rates, draft)
+
+    codes = variable_table(cohort.records, "diagnoses", grouping)
+    labels = dict(codes.group_by("variable").agg(pl.col("label").min()).iter_rows())
+    prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
+    baseline = Baseline(grouping, unit, variables, [labels[name] for name in variables], prevalence, rates)
+    informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
+    cohort = cohort.require("Has a modelled diagnosis during follow-up", pl.Series(informative))
+    training = ~held_out[informative]
+    if training.sum() < max(_FEWEST_PATIENTS, settings.min_cell):
+        raise Unsupported("There are too few patients with a diagnosis to find topics.")
+    draft.facts["counts"] = {"unit": unit, "grouping": grouping.name, "variables": len(variables)}
+    caution_about_exposure(draft, cohort.records, unit)
+    return Studied(described, cohort, counts.rows(informative), training, baseline, codes)
+
+
+def source_population(records: Records, settings: CohortSettings) -> Records:
+    """Everyone, within the cohort's calendar window. Expected rates come from them."""
+    window = CohortSettings.check({"from_": settings.from_, "until": settings.until})
+    return Cohort.of(records).by_description(window).records
+
+
+def local_rates(
+    source: Records, grouping: Grouping, variables: list[str], min_cell: int
+) -> tuple[Unit, Array]:
+    unit = exposure_unit(source)
+    return unit, fit_rates(diagnosis_counts(source, grouping, unit, rows=False).only(variables), min_cell)
+
+
+def caution_about_exposure(draft: Draft, records: Records, unit: Unit) -> None:
+    for column, name in (("birth", "age"), ("sex", "sex")):
+        if records.patients[column].null_count() > len(records) / 10:
+            draft.warn(f"Over a tenth of the patients have no known {name}, so their topics may reflect it.")
+    if unit == "years" and undated_share(records) > 0.01:
+        draft.warn(
+            "Over 1% of the diagnoses have no date. They cannot be placed in follow-up, and are not counted."
+        )
+
+
+def _held_out(records: Records, settings: TopicsSettings) -> Array:
+    """No figure of this study is a prediction, so patients are held out only where the user says who."""
+    if settings.split == "random":
+        return np.zeros(len(records), bool)
+    return (with_splits(records, settings).patients["split"] == "test").to_numpy()
+
+
+def _given_rates(given: RateTable, variables: list[str], fitted: Array, draft: Draft) -> Array:
+    missing = sorted(set(variables) - given.variables)
+    if len(missing) > len(variables) / 2:
+        raise InputError(
+            f"--rates has no rate for {len(missing):,} of the cohort's {len(variables):,} disease groups, among "
+            f"them {listing(missing[:5])}. Name its variables so, and check that it is for the same --grouping."
+        )
+    if missing:
+        draft.warn(
+            f"The rate table lacks {len(missing):,} of the disease groups, such as {listing(missing[:3])}. Their "
+            "rates were fitted to this data."
+        )
+    return np.where(np.isin(variables, missing), fitted, given.rates(variables))
+
+
+def _prevalence(having: Array, patients: int, min_cell: int) -> Array:
+    """Kept short of all, as the few patients without a disease are a small count too."""
+    return (
+        pl.Series(np.minimum(having, max(patients - min_cell, min_cell)) / patients)
+        .round_sig_figs(2)
+        .to_numpy()
+    )

@@ -1,0 +1,151 @@
+"""Topics in time: each one's rate by age, each patient's shares by period, and the flow between subgroups."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from phenoloom.evaluate.intervals import Z, proportion
+from phenoloom.features.counts import AGES, STRATA, Occasions, is_undated
+from phenoloom.records.schema import DAYS_PER_YEAR
+from phenoloom.records.store import Records, Shard
+from phenoloom.results.disclosure import Counts, is_small
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import Unsupported
+from phenoloom.runtime.shards import blocks
+from phenoloom.studies.topics.landmark import part_of_follow_up
+from phenoloom.studies.topics.model import TopicModel, scored
+
+BAND = 5  # years of age
+MOST_PERIODS = 12
+_BANDS = -(-AGES // BAND)
+# Each stratum's band. An unknown age goes to one more, which is dropped.
+_BAND_OF = np.tile(np.r_[np.arange(AGES) // BAND, _BANDS], STRATA[0])
+_BLOCK = 20_000
+
+
+def add_course(draft: Draft, cohort: Records, model: TopicModel, shares: Array, period: float | None) -> None:
+    period = 0 if is_undated(cohort) else period or part_of_follow_up(cohort, 1 / 3)
+    days = int(np.ceil(period * DAYS_PER_YEAR))
+    carrying = cohort.with_columns(pl.Series("shares", shares))
+    sums, periods = zip(*carrying.map(partial(_course, model, days), "Following topics"), strict=True)
+    with draft.part("Topics by age"):
+        _add_rates_by_age(draft, np.sum(sums, axis=0))
+    with draft.part("Topics by period"):
+        if not days:
+            raise Unsupported("The diagnoses have no dates, or each patient's all fall on one day.")
+        draft.patients["periods"] = by_period = pl.concat(periods)
+        draft.facts["periods"] = {"years": period}
+        if model.centres is not None:
+            _add_flow(draft, by_period, len(model.centres))
+
+
+def _course(model: TopicModel, days: int, shard: Shard) -> tuple[Array, pl.DataFrame]:
+    baseline = model.baseline
+    occasions = Occasions.of(shard, baseline.grouping, baseline.unit)
+    sums = _age_sums(occasions, model, shard.patients["shares"].to_numpy())
+    return sums, _periods(
+        occasions, model, days, shard.patients.select("patient_id")
+    ) if days else pl.DataFrame()
+
+
+def _age_sums(occasions: Occasions, model: TopicModel, shares: Array) -> Array:
+    """7 x bands x topics: sums over patients of y, t, y², yt, t², 1 and having a diagnosis.
+
+    t is a patient's exposure in a band, and y their diagnoses in it that go to a topic. Each diagnosis is split
+    among the topics in proportion to the patient's share times the topic's weight for it.
+    """
+    weights, slots = model.topics.weights.T.astype(np.float32), _BANDS + 1
+    known = {name: column for column, name in enumerate(model.baseline.variables)}
+    row, column, stratum = (occasions.events[name].to_numpy() for name in ("row", "column", "stratum"))
+    column = np.array([known.get(name, -1) for name in occasions.variables], np.int64)[column]
+    exposure = occasions.exposure().tocoo()
+    # Only the bands that a patient lived in get a row.
+    slot = np.r_[
+        exposure.row.astype(np.int64) * slots + _BAND_OF[exposure.col],
+        (row.astype(np.int64) * slots + _BAND_OF[stratum])[column >= 0],
+    ]
+    lived = np.flatnonzero(np.bincount(slot, minlength=1))
+    at = np.searchsorted(lived, slot)
+    patient, band = np.divmod(lived, slots)
+    t = np.bincount(at[: exposure.nnz], exposure.data, len(lived))[:, None]
+    counted = np.ones(len(at) - exposure.nnz, np.float32)
+    cells = sparse.csr_array((counted, (at[exposure.nnz :], column[column >= 0])), (len(lived), len(weights)))
+    owner = np.repeat(patient, np.diff(cells.indptr))
+    for part in blocks(cells.nnz, _BLOCK):
+        cells.data[part] /= np.einsum("ij,ij->i", shares[owner[part]], weights[cells.indices[part]])
+    y = (cells @ weights * shares[patient]).astype(np.float64)
+    members = sparse.csc_array((np.ones(len(band)), band, np.arange(len(band) + 1)), (slots, len(band)))
+    terms = y, t, y * y, y * t, t * t, np.ones_like(t), (np.diff(cells.indptr) > 0)[:, None].astype(float)
+    return np.array(np.broadcast_arrays(*(members @ term for term in terms)))[:, :_BANDS]
+
+
+def _add_rates_by_age(draft: Draft, sums: Array) -> None:
+    shown = np.flatnonzero((sums[-1, :, 0] >= max(draft.min_cell, 2)) & (sums[1, :, 0] > 0))
+    if len(shown) < 2:
+        raise Unsupported("The patients' ages are unknown, or too alike.")
+    y, t, yy, yt, tt, patients, _ = sums[:, shown]
+    rate = y / t
+    # The ratio estimator's variance, in which the patient is the unit; the interval is on the log scale.
+    error = np.sqrt((yy - 2 * rate * yt + rate**2 * tt).clip(0) * patients / (patients - 1)) / y.clip(1e-300)
+    columns = {"rate": rate, "low": rate * np.exp(-Z * error), "high": rate * np.exp(Z * error)}
+    table = pl.DataFrame(
+        {
+            "factor": np.repeat(np.arange(rate.shape[1]) + 1, len(shown)),
+            "age": np.tile(shown * BAND, rate.shape[1]),
+            **{name: values.T.ravel() for name, values in columns.items()},
+        }
+    )
+    draft.table("rates_by_age", table.with_columns(pl.col(*columns).round_sig_figs(3)))
+
+
+def _periods(occasions: Occasions, model: TopicModel, days: int, ids: pl.DataFrame) -> pl.DataFrame:
+    """Each patient's shares in each period in which they had a diagnosis, from that period alone."""
+    dated = replace(occasions, events=occasions.events.drop_nulls("day"))
+    first, last = occasions.people["first"], occasions.people["last"]
+    frames = []
+    for number in range(MOST_PERIODS):
+        opens = first + number * days
+        if frames and not (opens <= last).any():
+            break
+        closes = pl.select(pl.min_horizontal(opens + (days - 1), last)).to_series()
+        shares = model.shares(dated.between(opens, closes).counts())
+        known = scored(shares)
+        frames.append(model.frame(ids.filter(known).with_columns(period=pl.lit(number + 1)), shares[known]))
+    return pl.concat(frames).sort("patient_id", "period")
+
+
+def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
+    earlier = periods.select("patient_id", "period", first="subgroup")
+    later = periods.select("patient_id", pl.col("period") - 1, second="subgroup")
+    moves = earlier.join(later, on=["patient_id", "period"]).filter(
+        pl.len().over("period") >= max(draft.min_cell, 2)
+    )
+    if moves.is_empty():
+        raise Unsupported("Too few patients have diagnoses in two periods running. Try a longer --period.")
+    period, first, second = (
+        moves[name].to_numpy().astype(np.int64) - 1 for name in ("period", "first", "second")
+    )
+    flows = np.zeros((period.max() + 1, groups, groups), np.int64)
+    np.add.at(flows, (period, first, second), 1)
+    cells = np.indices(flows.shape).reshape(3, -1) + 1
+    table = pl.DataFrame({"period": cells[0], "from": cells[1], "to": cells[2], "patients": flows.ravel()})
+    table = table.filter(pl.col("patients").sum().over("period") > 0).with_columns(
+        share=(pl.col("patients") / pl.col("patients").sum().over("period", "from")).round(2)
+    )
+    draft.table(
+        "flow", table, Counts("patients", sums=[["period", "from"], ["period", "to"]], derived=["share"])
+    )
+    stayed, patient = first == second, moves["patient_id"].rank("dense").to_numpy().astype(np.int64)
+    if not is_small(np.array([stayed.sum(), (~stayed).sum()]), draft.min_cell).any():
+        share = proportion(stayed, np.ones(len(stayed)), patient)
+        chance = (
+            np.bincount(first, minlength=groups) @ np.bincount(second, minlength=groups) / len(first) ** 2
+        )
+        draft.facts["periods"] |= {
+            name: round(float(value), 2)
+            for name, value in {**share.columns("stayed"), "chance": chance}.items()
+        }

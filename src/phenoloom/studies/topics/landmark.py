@@ -1,0 +1,143 @@
+"""Survival from a landmark. Who is compared, and in which subgroup, depends on earlier events alone."""
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.cohort import Cohort
+from phenoloom.evaluate.cox import adjusted_hazards
+from phenoloom.evaluate.smallest_p import adjusted_smallest_p
+from phenoloom.evaluate.subgroups import Subgroups, assign
+from phenoloom.evaluate.survival import log_rank, survival_from
+from phenoloom.features.counts import diagnosis_counts, is_undated
+from phenoloom.features.demographics import demographics
+from phenoloom.records.follow_up import as_duration
+from phenoloom.records.schema import years_between
+from phenoloom.records.store import Records
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import Unsupported
+from phenoloom.settings.cohort import CohortSettings
+from phenoloom.settings.topics import TopicsSettings
+from phenoloom.studies.parts.subgroups import METHOD_NAMES
+from phenoloom.studies.parts.survival import add_survival
+from phenoloom.studies.topics.cohort import COUNTED, Studied
+from phenoloom.studies.topics.model import TopicModel, scored
+
+
+def part_of_follow_up(records: Records, share: float) -> float:
+    """In years, to two figures, so that it is no patient's own. One-day records say nothing of time."""
+    years = (
+        records.patients.select(years_between(pl.col("start"), pl.col("end")))
+        .to_series()
+        .drop_nulls()
+        .to_numpy()
+    )
+    return float(f"{share * np.median(years[years > 0]):.2g}") if (years > 0).any() else 0.0
+
+
+def landmark_years(records: Records, given: float | None) -> float | None:
+    if is_undated(records):
+        return None
+    return part_of_follow_up(records, 1 / 2) if given is None else given
+
+
+def after_start(years: float | None) -> pl.Expr:
+    if years is None:
+        raise Unsupported("The diagnoses have no dates, so none can be shown to come before a landmark.")
+    return pl.col("start") + as_duration(pl.lit(years))
+
+
+def at_landmark(described: Cohort, settings: CohortSettings, landmark: pl.Expr) -> Records:
+    """The records as they were at the landmark, of those followed and eligible then, with `years` and `died`."""
+    patients = described.records.patients
+    if not patients["death"].count():
+        raise Unsupported("The data records no deaths.")
+    followed = described.records.with_columns(*survival_from(patients, landmark)).keep(
+        (pl.col("years") > 0) & (pl.col("start") <= landmark)
+    )
+    if not len(followed):
+        raise Unsupported("No one is still followed at the landmark. Choose an earlier one.")
+    try:
+        return Cohort.of(followed.cut(landmark)).by_events(settings, COUNTED).records
+    except Unsupported:
+        raise Unsupported(
+            "No one meets the cohort's rules by the landmark, and later events may not decide who is compared. "
+            "Choose a later --landmark, or lower --min-events or --min-count."
+        ) from None
+
+
+def outcomes(early: Records, shares: Array, centres: Array) -> pl.DataFrame:
+    """age, sex, years, died and subgroup, of those with a diagnosis to go on."""
+    known = scored(shares)
+    if not known.any():
+        raise Unsupported("No one has a modelled diagnosis by the landmark. Choose a later one.")
+    patients = early.patients.filter(known)
+    return demographics(patients, pl.col("cutoff")).with_columns(
+        patients["years"],
+        patients["died"],
+        subgroup=pl.Series(assign(shares[known], centres) + 1, dtype=pl.Int32),
+    )
+
+
+def add_landmark_survival(draft: Draft, people: pl.DataFrame) -> None:
+    add_survival(draft, people)
+    draft.patients["landmark"] = people.select("patient_id", "subgroup", "age", "sex", "years", "died")
+
+
+def add_study_survival(
+    draft: Draft,
+    study: Studied,
+    model: TopicModel,
+    rival: TopicModel,
+    found: Subgroups,
+    shares: Array,
+    settings: TopicsSettings,
+) -> None:
+    """The headline test, then the same for the rival model, and the paper's table of log-rank tests."""
+    early = at_landmark(study.described, settings, after_start(model.landmark))
+    counts = diagnosis_counts(early, model.baseline.grouping, model.baseline.unit).only(
+        model.baseline.variables
+    )
+    before = model.shares(counts)
+    people = outcomes(early, before, found.centres)
+    add_landmark_survival(draft, people)
+    draft.facts["landmark"] = model.landmark
+
+    if rival.centres is not None:
+        others = outcomes(early, rival.shares(counts), rival.centres)
+        tests = [
+            {
+                "model": each.topics.kind,
+                "log_rank_p": _log_rank_p(rows, rows["subgroup"].to_numpy()),
+                "survival_p": adjusted_hazards(rows).test.p,
+            }
+            for each, rows in ((model, people), (rival, others))
+            if rows["died"].any() and rows["subgroup"].n_unique() > 1
+        ]
+        draft.table("survival_by_model", pl.DataFrame(tests))
+
+    whole = (
+        survival_from(study.cohort.records.patients, pl.col("start"))
+        .with_row_index("row")
+        .filter(pl.col("years") > 0)
+    )
+    analyses = {
+        "landmark": (people, before[scored(before)]),
+        "whole_record": (whole, shares[whole["row"].to_numpy()]),
+    }
+    table = pl.DataFrame([{"method": METHOD_NAMES[each.method], "k": each.k} for each in found.candidates])
+    draft.facts["smallest_p"] = {}
+    for name, (rows, their_shares) in analyses.items():
+        if rows["died"].any():
+            clusterings = [each.assign(their_shares) for each in found.candidates]
+            p = np.array([_log_rank_p(rows, groups) for groups in clusterings])
+            table = table.with_columns(pl.Series(f"{name}_p", p))
+            smallest = float(np.nan_to_num(p, nan=1).min())
+            years, died = rows["years"].to_numpy(), rows["died"].to_numpy()
+            adjusted = adjusted_smallest_p(smallest, years, died, clusterings, settings.seed)
+            draft.facts["smallest_p"][name] = {"p": smallest, "adjusted": adjusted}
+    draft.table("log_rank_by_clustering", table)
+
+
+def _log_rank_p(rows: pl.DataFrame, groups: Array) -> float:
+    return log_rank(rows["years"].to_numpy(), rows["died"].to_numpy(), groups.astype(np.int64)).p

@@ -1,0 +1,99 @@
+"""The methods, as paragraphs for a paper, with this run's numbers."""
+
+from phenoloom.results.data import ResultData
+from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
+from phenoloom.studies.topics.choice import RECURS
+from phenoloom.studies.topics.patient_sections import landmark_text
+
+_PAPER = (
+    "Wang Y, et al. Unsupervised machine learning for the discovery of latent disease clusters and patient "
+    "subgroups using electronic health records. J Biomed Inform 2020;102:103364."
+)
+_MODELS = {
+    "pdm": "the Poisson Dirichlet model (Wang et al. 2020), with negative-binomial counts and weights as rate ratios",
+    "additive": "an additive Poisson factorisation with the expected counts as offset (after Wang et al. 2020)",
+    "lda": "latent Dirichlet allocation (as in Wang et al. 2020)",
+}
+_GROUPINGS = {
+    "ccs": "CCS, where they had a group",
+    "ccsr": "CCSR, where they had a group",
+    "none": "their own codes",
+}
+
+
+def methods(result: ResultData) -> list[str]:
+    paragraphs = [_counts(result), _applied(result) if result.applied else _fit(result)]
+    if "subgroup_choice" in result.tables:
+        method = result.tables["subgroup_choice"].filter("chosen")["method"].item()
+        paragraphs.append(
+            "Patients were clustered on their topic shares by K-means, Ward's method and Birch. "
+            f"{SUBGROUP_METHODS} Stability also required the topics to recur. The choice was {method} with "
+            f"{result.metrics['subgroups']} subgroups."
+        )
+    if "hazard_ratios" in result.tables:
+        paragraphs.append(
+            f"Survival was compared from a landmark, {landmark_text(result)}. Eligibility and subgroup depended only "
+            "on events up to it. The main test was the likelihood ratio for subgroup in a Cox model adjusted for sex "
+            "and a natural spline of age; Kaplan-Meier curves and log-rank tests were not adjusted."
+        )
+    return paragraphs
+
+
+def references(result: ResultData) -> list[str]:
+    return [_PAPER, *(SUBGROUP_REFERENCES if "subgroup_choice" in result.tables else ())]
+
+
+def _counts(result: ResultData) -> str:
+    counts, patients = result.facts["counts"], result.summary["cohort"]["patients"]
+    occasions, exposure = (
+        ("days", "person-years") if counts["unit"] == "years" else ("encounters", "encounters")
+    )
+    text = (
+        f"For {'each patient' if patients is None else f'each of {patients:,} patients'}, we counted the {occasions} "
+        f"during follow-up with a diagnosis in each of {counts['variables']:,} disease groups. Diagnoses were grouped "
+        f"by {_GROUPINGS.get(counts['grouping'], counts['grouping'])}."
+    )
+    if result.facts["model"] == "lda":
+        return text
+    fitted = (
+        f"a Poisson regression for each group and sex on a 4-df spline of age, with log {exposure} as offset, fitted "
+        "to the whole source population"
+    )
+    rates = result.settings["rates"]
+    source = {None: fitted, "local": fitted, "saved": "the rates of the original study"}.get(
+        rates, "a table of rates by age and sex"
+    )
+    return f"{text} Expected counts came from {source}."
+
+
+def _applied(result: ResultData) -> str:
+    return (
+        f"The {result.metrics['factors']} topics of {_MODELS[result.facts['model']]} were held fixed, and each "
+        "patient's shares were estimated from their own counts. Any subgroup is the one with the nearest saved centre."
+    )
+
+
+def _fit(result: ResultData) -> str:
+    settings, metrics = result.settings, result.metrics
+    text = f"We fitted {metrics['factors']} topics by {_MODELS[result.facts['model']]}"
+    text += f", keeping the best of {settings['starts']} starts."
+    if settings["split"] != "random":
+        text += " Held-out patients took no part in the rates, topics or subgroup centres, and were scored afterwards."
+    if "topic_choice" in result.tables:
+        tried = result.tables["topic_choice"]["topics"].to_list()
+        text += (
+            f" That number was chosen from {tried[0]} to {tried[-1]} by the likelihood of held-out counts and the "
+            "agreement of restarts."
+        )
+    if "gibbs" in result.facts:
+        text += (
+            f" Credible intervals came from Gibbs sampling (chains: {settings['chains']}, each of "
+            f"{settings['draws']:,} draws after a burn-in of {settings['burn_in']:,}; highest split "
+            f"R-hat {metrics['r_hat']:.2f})."
+        )
+    if "recurrence" in metrics:
+        text += (
+            " The model was fitted again to two disjoint halves of the patients; a topic recurred where its two "
+            f"counterparts correlated at {RECURS} or more, as {metrics['stable_factors']} did."
+        )
+    return text
