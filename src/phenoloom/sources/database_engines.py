@@ -39,13 +39,12 @@ class Engine(ABC):
         """A DB-API cursor. The database's errors become the user's while it is open."""
 
     @abstractmethod
-    def _frames(self, cursor: Any) -> Iterator[pl.DataFrame]:
+    def _frames(self, cursor: Any, sql: str) -> Iterator[pl.DataFrame]:
         """The rows of a query whose columns are all text."""
 
     def query(self, sql: str) -> Iterator[pl.DataFrame]:
         with self._cursor() as cursor:
-            cursor.execute(sql)
-            yield from self._frames(cursor)
+            yield from self._frames(cursor, sql)
 
     def tables(self) -> list[tuple[str, str]]:
         """The schema and name of each table and view."""
@@ -90,8 +89,8 @@ class DuckDB(Engine):
             remedy = "Close any program that has it open, or export its tables again."
             raise _unreadable(self.name, error, remedy) from None
 
-    def _frames(self, cursor: Any) -> Iterator[pl.DataFrame]:
-        return map(pl.DataFrame, cursor.to_arrow_reader(_ROWS))
+    def _frames(self, cursor: Any, sql: str) -> Iterator[pl.DataFrame]:
+        return map(pl.DataFrame, cursor.sql(sql).to_arrow_reader(_ROWS))
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,8 @@ class SQLite(Engine):
         except sqlite3.Error as error:
             raise _unreadable(self.name, error, "Copy or export it again.") from None
 
-    def _frames(self, cursor: Any) -> Iterator[pl.DataFrame]:
+    def _frames(self, cursor: Any, sql: str) -> Iterator[pl.DataFrame]:
+        cursor.execute(sql)
         schema = {column[0]: pl.String for column in cursor.description}
         while rows := cursor.fetchmany(_ROWS):
             yield pl.DataFrame(rows, schema, orient="row")
@@ -164,5 +164,6 @@ class PostgreSQL(Engine):
             remedy = "Check the host, database, user and password, and that the user may read its tables."
             raise _unreadable(self.name, cause, remedy) from None
 
-    def _frames(self, cursor: Any) -> Iterator[pl.DataFrame]:
+    def _frames(self, cursor: Any, sql: str) -> Iterator[pl.DataFrame]:
+        cursor.execute(sql)
         return map(pl.DataFrame, cursor.fetch_record_batch())

@@ -1,5 +1,6 @@
 """A database's URL, with its password kept apart from all that is shown or stored."""
 
+import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +10,7 @@ from phenoloom.runtime.errors import InputError
 
 # SQLAlchemy adds a driver's name to the scheme, and JDBC a prefix.
 _SCHEME = re.compile(r"(?:jdbc:)?([a-z][a-z0-9]+)(?:\+\w+)?://", re.IGNORECASE)
+_MISTYPED = re.compile(r"[^:/\\]{2}:.*@|\b(password|pwd)\s*=", re.IGNORECASE)
 _SECRET = re.compile(r"(?<=[?&])((?:ssl)?password)=([^&]*)&?", re.IGNORECASE)
 _SCHEMAS = re.compile(r"(?<=[?&])(?:schema|currentSchema)=([^&]*)&?")
 
@@ -26,6 +28,9 @@ def parse_url(text: str) -> DatabaseUrl | None:
     """None where the text is no URL. No message quotes it."""
     start = _SCHEME.match(text := text.strip())
     if start is None:
+        # Taken for a file's name, it would be quoted as one that does not exist.
+        if _MISTYPED.search(text) and not os.path.exists(text):  # noqa: PTH110 (never raises)
+            raise InputError("The data is neither a file nor a URL. Write postgresql://user@host:5432/db.")
         return None
     scheme, rest = start[1].lower(), text[start.end() :]
     if scheme in ("postgresql", "postgres"):

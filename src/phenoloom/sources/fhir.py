@@ -1,6 +1,7 @@
 """FHIR R4: bulk NDJSON and bundles. The JSON is parsed once, and its rows wait on disk for their table's turn."""
 
 import tempfile
+import weakref
 from collections import Counter
 from collections.abc import Iterator
 from io import BytesIO
@@ -13,7 +14,7 @@ from phenoloom.runtime.progress import track
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.extract import DataFile, Extract
 from phenoloom.sources.feed import COLUMNS, FILE, NOTICE, OMIT, REJECT, ROW, Dataset, Feed
-from phenoloom.sources.fhir_json import Entry, at, entries, objects, text
+from phenoloom.sources.fhir_json import NDJSON, Entry, at, entries, objects, text
 from phenoloom.sources.fhir_resources import (
     MEDICATION,
     TABLE_OF,
@@ -24,14 +25,13 @@ from phenoloom.sources.fhir_resources import (
     rows_of,
 )
 
-_LINES = (".ndjson", ".jsonl")
 _BATCH_ROWS, _BATCH_CHARACTERS = 50_000, 20_000_000
 # Which resource a row is from, and when that was last changed.
 _RESOURCE, _UPDATED = "#resource", "#updated"
 
 
 def _json_files(extract: Extract) -> list[DataFile]:
-    return [file for file in extract.files if file.suffix in (*_LINES, ".json")]
+    return [file for file in extract.files if file.suffix in (*NDJSON, ".json")]
 
 
 def recognises(extract: Extract, settings: ReadSettings) -> bool:
@@ -49,7 +49,8 @@ class _Spool:
     def __init__(self, table: str) -> None:
         own = (FILE, ROW, REJECT, OMIT, NOTICE, MEDICATION, _RESOURCE, _UPDATED)
         self._schema = dict.fromkeys((*COLUMNS[table], *own), pl.String)
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115 (`batches` closes it)
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)  # where reading stops before `batches` has closed it
         self._sizes: list[int] = []
         self._rows: list[Row] = []
         self._characters = 0
@@ -62,7 +63,9 @@ class _Spool:
             self._flush()
 
     def _flush(self) -> None:
-        rows = pl.from_dicts(self._rows, self._schema)
+        rows = pl.DataFrame(
+            {name: [row.get(name) for row in self._rows] for name in self._schema}, self._schema
+        )
         self._rows, self._characters = [], 0
         self._versions.append(
             rows.select(
@@ -98,9 +101,8 @@ class _Export:
     def __init__(self) -> None:
         self.spools: dict[str, _Spool] = {}
         self.drugs: dict[str, str | None] = {}  # by the Medication's id
-        self.identified: dict[
-            str, str | None
-        ] = {}  # patients' ids by identifier; None where several share it
+        # Patients' ids by identifier; None where several share it.
+        self.identified: dict[str, str | None] = {}
         self.unread: Counter[str] = Counter()
 
     def add(self, entry: Entry, file: str) -> None:
@@ -111,15 +113,16 @@ class _Export:
         if kind is None or kind not in TABLE_OF:
             self.unread["resource of a type that no table holds" if kind else "JSON that is no resource"] += 1
             return
-        for key in filter(
-            None, map(identifier, objects(resource, "identifier") if kind == "Patient" else ())
-        ):
-            self.identified[key] = name if self.identified.get(key, name) == name else None
+        if kind == "Patient":
+            for key in filter(None, map(identifier, objects(resource, "identifier"))):
+                self.identified[key] = name if self.identified.get(key, name) == name else None
         table = TABLE_OF[kind]
         spool = self.spools.get(table) or self.spools.setdefault(table, _Spool(table))
-        place = {FILE: file, ROW: str(entry.number), _UPDATED: text(resource, "meta", "lastUpdated")}
+        updated = text(resource, "meta", "lastUpdated")
         for part, row in enumerate(rows_of(entry, kind)):
-            spool.add(row | place | {_RESOURCE: name and f"{kind}/{name}/{part}"})
+            row[FILE], row[ROW], row[_UPDATED] = file, str(entry.number), updated
+            row[_RESOURCE] = name and f"{kind}/{name}/{part}"
+            spool.add(row)
 
     def batches(self, table: str) -> Iterator[pl.DataFrame]:
         for rows in self.spools[table].batches():

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,13 +9,15 @@ from pydantic_core import from_json
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources.archives import check_expansion, unpacking
-from phenoloom.sources.decoding import encoding_of
+from phenoloom.sources.decoding import encoding_of, not_text
 from phenoloom.sources.extract import DataFile
 
 Json: TypeAlias = dict[str, Any]
 
 JSON_CHARACTERS = 256_000_000  # in a line of NDJSON, or in a bundle
 JSON_DEPTH = 200  # the parser's own limit
+NDJSON = (".ndjson", ".jsonl")
+_BLOCK = 1 << 20
 
 
 def at(node: object, *path: str) -> Any:
@@ -30,18 +31,22 @@ def at(node: object, *path: str) -> Any:
     return node
 
 
-def text(node: object, *path: str) -> str | None:
-    """A string, number or truth value as text."""
-    value = at(node, *path)
-    if type(value) is str:
+def text(node: Any, key: str, *further: str) -> str | None:
+    """A string, number or truth value as text. Most of the time of reading FHIR is spent here."""
+    value = node.get(key) if type(node) is dict else at(node, key)
+    if further and value is not None:
+        value = at(value, *further)
+    if value is None or type(value) is str:
         return value
     return str(value).lower() if isinstance(value, int | float) else None
 
 
-def objects(node: object, *path: str) -> list[Json]:
-    """The objects at a path, whether it holds one or a list."""
-    value = at(node, *path)
-    return [item for item in (value if type(value) is list else [value]) if type(item) is dict]
+def objects(node: Any, key: str) -> list[Json]:
+    """The objects in an element, whether it holds one or a list."""
+    value = node.get(key) if type(node) is dict else at(node, key)
+    if type(value) is list:
+        return [item for item in value if type(item) is dict]
+    return [value] if type(value) is dict else []
 
 
 class Entry(NamedTuple):
@@ -54,6 +59,9 @@ class Entry(NamedTuple):
 def entries(file: DataFile, encoding: str | None) -> Iterator[Entry]:
     """Every object in a file, with bundles unpacked."""
     for line, document in _documents(file, encoding):
+        if type(document) is dict and document.get("resourceType") != "Bundle":
+            yield Entry(document, line)
+            continue
         for resource in document if type(document) is list else [document]:
             yield from _unpacked(Entry(resource if type(resource) is dict else {}, line))
 
@@ -74,34 +82,55 @@ def _unpacked(entry: Entry) -> Iterator[Entry]:
 
 def _documents(file: DataFile, encoding: str | None) -> Iterator[tuple[int, object]]:
     """One for each line where the first line is whole JSON, and else the file as one. Suffixes do not tell."""
-    lines = ((number, line) for number, line in enumerate(_lines(file, encoding), 1) if not line.isspace())
-    first, head = next(lines, (0, ""))
-    if not head:
+    blocks = _blocks(file, encoding)
+    head = ""
+    for block in blocks:
+        head += block
+        if head.strip():
+            break
+    first = head.lstrip().partition("\n")[0]
+    if first and _runs_on(first, file):
+        parts, size = [head], len(head)
+        for block in blocks:
+            parts.append(block)
+            size = _within_limit(file, size + len(block))
+        yield 1, _parsed("".join(parts), file)
         return
+    lines = (line for block in chain([head], blocks) for line in block.removesuffix("\n").split("\n"))
+    for number, line in enumerate(lines, 1):
+        if line and not line.isspace():
+            yield number, _parsed(line, file, number)
+
+
+def _runs_on(line: str, file: DataFile) -> bool:
+    """Whether a file's first line only opens a document. In NDJSON, one that holds more was cut short."""
+    if line.rstrip() in ("{", "[", "[{"):
+        return True
+    if file.suffix in NDJSON or len(line) > _BLOCK:
+        return False
     try:
-        yield first, from_json(head)
+        from_json(line)
     except ValueError:
-        parts, size = [], 0
-        for number, line in chain([(first, head)], lines):
-            parts.append(
-                "\n" * (number - first - 1) + line
-            )  # so that the parser counts lines as the file does
-            first, size = number, _within_limit(file, size + len(line))
-        yield 1, _parsed("".join(parts), str(file))
-    for number, line in lines:
-        yield number, _parsed(line, f"{file}, line {number}")
+        return True
+    return False
 
 
-def _lines(file: DataFile, encoding: str | None) -> Iterator[str]:
-    packed, unpacked = file.path.stat().st_size, 0
-    with (
-        unpacking(file.name),
-        io.TextIOWrapper(file.open(), encoding or encoding_of(file), "replace") as stream,
-    ):
-        for line in iter(partial(stream.readline, JSON_CHARACTERS + 1), ""):
-            unpacked += _within_limit(file, len(line))
-            check_expansion(file.name, packed, unpacked)
-            yield line.removeprefix("\ufeff") or "\n"
+def _blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
+    """The file's text, in runs of whole lines."""
+    packed, unpacked, encoding = file.path.stat().st_size, 0, encoding or encoding_of(file)
+    with unpacking(file.name), io.TextIOWrapper(file.open(), encoding) as stream:
+        try:
+            while block := stream.read(_BLOCK):
+                parts, size = [block], len(block)
+                while not parts[-1].endswith("\n") and (rest := stream.readline(_BLOCK)):
+                    parts.append(rest)
+                    size = _within_limit(file, size + len(rest))
+                    check_expansion(file.name, packed, unpacked + size)
+                unpacked += size
+                check_expansion(file.name, packed, unpacked)
+                yield "".join(parts).removeprefix("\ufeff") or "\n"
+        except UnicodeError:
+            raise not_text(file) from None
 
 
 def _within_limit(file: DataFile, characters: int) -> int:
@@ -113,10 +142,11 @@ def _within_limit(file: DataFile, characters: int) -> int:
     return characters
 
 
-def _parsed(document: str, where: str) -> object:
+def _parsed(document: str, file: DataFile, line: int | None = None) -> object:
     try:
         return from_json(document)
     except ValueError as error:
+        where = file if line is None else f"{file}, line {line}"
         if "recursion limit" in str(error):
             raise InputError(
                 f"{where} is nested deeper than the limit of {JSON_DEPTH} levels. Mend or remove it."

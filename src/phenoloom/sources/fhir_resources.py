@@ -4,6 +4,7 @@ import base64
 import html
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 from phenoloom.sources.feed import NOTICE, OMIT, REJECT
@@ -45,12 +46,19 @@ def identifier(node: object) -> str | None:
 
 def target(entry: Entry, reference: object, kind: str) -> str | None:
     """The id, or else the `identifier`, of what a reference names. None if that is of another kind."""
+    if reference is None:
+        return None
     link = text(reference, "reference")
     if link is None:
         return identifier(at(reference, "identifier")) if text(reference, "type") in (None, kind) else None
     if entry.siblings and link in entry.siblings:
         sibling = entry.siblings[link]
         return own_id(sibling, link) if sibling.get("resourceType") == kind else None
+    return _linked(link, kind)
+
+
+@lru_cache(maxsize=4096)
+def _linked(link: str, kind: str) -> str | None:
     if "?" in link:
         return link.removeprefix(kind) if link.startswith(f"{kind}?") else None
     if found := _TARGET.search(link):
@@ -59,11 +67,12 @@ def target(entry: Entry, reference: object, kind: str) -> str | None:
 
 
 def _coding(concept: object) -> Json:
-    codings = [coding for coding in objects(concept, "coding") if text(coding, "code")]
+    codings = objects(concept, "coding")
     if len(codings) == 1:
         return codings[0]
-    ranked = (coding for name in _SYSTEMS for coding in codings if name.search(text(coding, "system") or ""))
-    return next(ranked, {})
+    coded = [coding for coding in codings if text(coding, "code")]
+    ranked = (coding for name in _SYSTEMS for coding in coded if name.search(text(coding, "system") or ""))
+    return next(ranked, codings[0] if codings else {})
 
 
 def concept_name(concept: object) -> str | None:
@@ -73,21 +82,18 @@ def concept_name(concept: object) -> str | None:
 
 def _coded(concept: object) -> Row:
     """A concept without a code is known by its words."""
-    coding, words = _coding(concept), text(concept, "text") or text(concept, "coding", "display")
-    if not coding:
-        return {"code": words, "system": "local"}
-    return {
-        "code": text(coding, "code"),
-        "system": text(coding, "system"),
-        "label": text(coding, "display") or words,
-    }
+    coding = _coding(concept)
+    if code := text(coding, "code"):
+        label = text(coding, "display") or text(concept, "text")
+        return {"code": code, "system": text(coding, "system"), "label": label}
+    return {"code": text(concept, "text") or text(coding, "display"), "system": "local"}
 
 
 def _time(resource: Json, *elements: str) -> str | None:
     """The first of some elements that holds a time, or a period's start."""
     for element in elements:
         for suffix in ("DateTime", "Instant", ""):
-            if time := text(resource, element + suffix):
+            if type(time := resource.get(element + suffix)) is str and time:
                 return time
         if time := text(resource, element + "Period", "start"):
             return time
@@ -128,36 +134,36 @@ def _encounter(entry: Entry) -> Iterator[Row]:
 def _condition(entry: Entry) -> Iterator[Row]:
     condition = entry.resource
     doubtful = _verification(condition) in _DOUBTFUL
-    yield _coded(at(condition, "code")) | {
+    yield _coded(condition.get("code")) | {
         "date": _time(condition, "onset", "recordedDate"),
         NOTICE: "provisional or unconfirmed: loaded" if doubtful else None,
     }
 
 
 def _verification(resource: Json) -> str | None:
-    status = at(resource, "verificationStatus")
-    return text(status, "coding", "code") or text(status, "text") or text(status)
+    status = resource.get("verificationStatus")
+    if status is None or type(status) is str:  # a plain code, as before R4
+        return status
+    return text(status, "coding", "code") or text(status, "text")
 
 
 def _procedure(entry: Entry) -> Iterator[Row]:
-    yield _coded(at(entry.resource, "code")) | {"date": _time(entry.resource, "performed")}
+    yield _coded(entry.resource.get("code")) | {"date": _time(entry.resource, "performed")}
 
 
 def _result(part: Json) -> Row:
-    quantity, concept = at(part, "valueQuantity"), _coded(at(part, "code"))
-    words = (text(part, name) for name in ("valueString", "valueInteger", "valueBoolean"))
-    return {
-        "test": concept["code"],
-        "label": concept.get("label"),
-        "value": text(quantity, "value")
-        or next(filter(None, words), None)
-        or concept_name(at(part, "valueCodeableConcept")),
-        "comparator": text(quantity, "comparator"),
-        "unit": text(quantity, "code") or text(quantity, "unit"),
-        "low": text(part, "referenceRange", "low", "value"),
-        "high": text(part, "referenceRange", "high", "value"),
-        "flag": text(part, "interpretation", "coding", "code"),
-    }
+    concept = _coded(part.get("code"))
+    row = {"test": concept["code"], "label": concept.get("label")}
+    if quantity := part.get("valueQuantity"):
+        row["value"], row["comparator"] = text(quantity, "value"), text(quantity, "comparator")
+        row["unit"] = text(quantity, "code") or text(quantity, "unit")
+    else:
+        words = (text(part, name) for name in ("valueString", "valueInteger", "valueBoolean"))
+        row["value"] = next(filter(None, words), None) or concept_name(part.get("valueCodeableConcept"))
+    if normal := part.get("referenceRange"):
+        row["low"], row["high"] = text(normal, "low", "value"), text(normal, "high", "value")
+    row["flag"] = text(part, "interpretation", "coding", "code")
+    return row
 
 
 def _observation(entry: Entry) -> Iterator[Row]:
@@ -166,7 +172,8 @@ def _observation(entry: Entry) -> Iterator[Row]:
     results = [_result(part) for part in objects(entry.resource, "component")]
     date = _time(entry.resource, "effective", "issued")
     for result in results if results and own["value"] is None else [own, *results]:
-        yield result | {"date": date}
+        result["date"] = date
+        yield result
 
 
 def _medication(entry: Entry) -> Iterator[Row]:
@@ -243,13 +250,13 @@ def rows_of(entry: Entry, kind: str) -> Iterator[Row]:
 def _event(entry: Entry) -> Row:
     """What all events share: their patient, their visit, and whether they are void."""
     resource = entry.resource
-    visit = at(resource, "encounter") or at(resource, "context", "encounter") or at(resource, "context")
-    subject = at(resource, "subject")
+    visit = resource.get("encounter") or at(resource, "context", "encounter") or resource.get("context")
+    subject = resource.get("subject")
     row = {"patient_id": target(entry, subject, "Patient"), "visit_id": target(entry, visit, "Encounter")}
-    states = (text(resource, "status"), text(resource, "docStatus"), _verification(resource))
-    if state := next((state for state in states if state in _VOID), None):
-        row[OMIT] = f"voided record: {state}"
-    elif resource.get("doNotPerform") is True:
+    for state in (resource.get("status"), resource.get("docStatus"), _verification(resource)):
+        if state in _VOID:
+            return row | {OMIT: f"voided record: {state}"}
+    if resource.get("doNotPerform") is True:
         row[OMIT] = "order not to give the drug"
     elif row["patient_id"] is None:
         row[REJECT] = "subject is missing, or is not a patient"

@@ -31,7 +31,8 @@ _FIELDS: dict[str, dict[str, pl.Expr]] = {
         "label": pl.col("description"),
         "value": pl.coalesce("numeric_value", "text_value"),
         "unit": pl.coalesce("code_unit", "unit"),
-        **{name: pl.col(name) for name in ("comparator", "low", "high", "flag")},
+        "comparator": pl.coalesce("comparator", pl.col("text_value").str.extract("^([<>]=?)")),
+        **{name: pl.col(name) for name in ("low", "high", "flag")},
     },
     "medications": {
         # A number, such as an item's or RxNorm's, is no drug's name.

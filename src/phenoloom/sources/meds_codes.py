@@ -82,6 +82,8 @@ def _by_head(head: str, rest: list[str]) -> Meaning | None:
     if table in ("diagnoses", "procedures"):
         return _coded(table, rest)
     if table == "labs":
+        if len(rest) > 1 and first.upper() == "LOINC":
+            first, *_ = rest = rest[1:]
         unit = rest[1] if len(rest) == 2 and rest[1] != "UNK" else None
         return Meaning(table, first if len(rest) <= 2 else "//".join(rest), unit=unit)
     if table == "medications":

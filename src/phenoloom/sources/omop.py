@@ -107,6 +107,11 @@ def _unmapped(prefix: str) -> pl.Expr:
     return _reason(concept_id(f"{prefix}_concept_id").is_null(), "unmapped concept: read by its source code")
 
 
+def _died() -> pl.Expr:
+    """Version 5.4 renamed the column."""
+    return pl.coalesce(concept_id("discharged_to_concept_id"), concept_id("discharge_to_concept_id")) == _DIED
+
+
 def _birth() -> pl.Expr:
     year, month, day = (whole(f"{part}_of_birth").replace("0", None) for part in ("year", "month", "day"))
     parts = [year, month.str.zfill(2), day.str.zfill(2)]
@@ -194,21 +199,21 @@ class _Reader:
         name = self.concepts.name(column)
         intensive = pl.when(name.str.contains("(?i)(intensive|critical|coronary) care")).then(pl.lit("icu"))
         kind = pl.coalesce(meaning(column, _KINDS), intensive, name)
-        # Version 5.4 renamed the column.
-        discharge = pl.coalesce(concept_id("discharged_to_concept_id"), concept_id("discharge_to_concept_id"))
         visit = {
             "start": _time(f"{prefix}_start"),
             "end": _time(f"{prefix}_end"),
             "kind": kind,
-            "died": discharge == _DIED,
+            "died": _died(),
             _WANTED: kind == "icu",
         }
         return self._feed("visits", source, {**visit, **fields}, f"{prefix}_start_date")
 
     def visits(self) -> list[Feed]:
-        stays = self._visit(
-            "visit_detail", "visit_detail", {"visit_id": "detail-" + whole("visit_detail_id")}
-        )
+        detail = {
+            "visit_id": "detail-" + whole("visit_detail_id"),
+            "died": pl.when(_died()).then(True),  # who leaves the unit alive may yet die in hospital
+        }
+        stays = self._visit("visit_detail", "visit_detail", detail)
         return [
             *self._visit("visit_occurrence", "visit", {"visit_id": whole("visit_occurrence_id")}),
             *(self._only_wanted(feed, "visit detail outside intensive care: not read") for feed in stays),
