@@ -6,11 +6,14 @@ from datetime import timedelta
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
 import polars as pl
 
 from phenoloom.records.schema import EXTRA, TIME
 from phenoloom.records.store import Records, Shard
+from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
+from phenoloom.runtime.seeds import mix
 from phenoloom.runtime.shards import map_shards
 
 R = TypeVar("R")
@@ -20,6 +23,7 @@ _NOT_STAYS = ("outpatient", "emergency", "ambulatory", "wellness", "urgentcare",
 _REMEDY = (
     f"Name a kind of visit with --stays, or take each whole record as one stay with --stays {WHOLE_RECORD}."
 )
+_PART_STAYS = 5_000
 _TICK = timedelta(microseconds=1)
 _start, _end, _until = pl.col("start"), pl.col("end"), pl.col("until")
 
@@ -61,6 +65,24 @@ class StayShard:
             .collect()
         )
 
+    def codes(self, table: str) -> pl.DataFrame:
+        """stay, system and code: dated inside the stay, or coded for a visit that overlaps it."""
+        stays = self.stays.lazy().select("patient_id", "start", "until").with_row_index("stay")
+        visits = (
+            self.shard.scan("visits")
+            .join(stays, on="patient_id")
+            .filter(pl.col("time") <= _until, pl.coalesce(_end, "time") >= _start)
+            .select("patient_id", "visit_id", "stay")
+        )
+        coded = self.shard.scan(table).join(visits, on=["patient_id", "visit_id"])
+        dated = self.events(table, "system", "code").drop("hours")
+        return pl.concat([dated, coded.select(dated.columns).collect()]).unique()
+
+
+def stay_keys(stays: pl.DataFrame) -> Array:
+    """A key for each stay's random draws."""
+    return np.asarray(stays["key"].to_numpy() ^ mix(stays["start"].dt.epoch("us").to_numpy()))
+
 
 def hours_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:
     return (end - start).dt.total_microseconds() / 3.6e9
@@ -87,9 +109,17 @@ class Stays:
 
     def map(self, function: Callable[[StayShard], R], label: str | None = None) -> list[R]:
         """Results in the order of `table`."""
-        tables = self.table.partition_by("shard", as_dict=True)
-        shards = {(shard.patients["shard"].first(),): shard for shard in self.records.shards()}
-        return map_shards(function, [StayShard(shards[key], table) for key, table in tables.items()], label)
+        return map_shards(function, self.parts(), label)
+
+    def parts(self) -> list[StayShard]:
+        """A shard of many short stays is divided, as features are matrices of stays x tokens."""
+        shards = {shard.patients["shard"].first(): shard for shard in self.records.shards()}
+        first_of_patient = pl.when(pl.col("patient_id").is_first_distinct()).then(pl.int_range(pl.len()))
+        table = self.table.with_columns(_part=first_of_patient.forward_fill().over("shard") // _PART_STAYS)
+        return [
+            StayShard(shards[part["shard"][0]], part.drop("_part"))
+            for part in table.partition_by("shard", "_part")
+        ]
 
     def first_hours(self, hours: float) -> "Stays":
         """The stays that were still open after so many hours, cut to what was known before then."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.stays import Stays, StayShard
+from phenoloom.cohorts.stays import Stays, StayShard, stay_keys
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.kernels import kernel
@@ -67,7 +67,7 @@ def _lab_level() -> pl.Expr:
 def all_events(stays: Stays) -> pl.DataFrame:
     """`stay_events` of all the shards, with `stay` a row of `stays.table`."""
     parts = stays.map(stay_events, "Reading events")
-    firsts = stays.table["shard"].is_first_distinct().arg_true()
+    firsts = np.cumsum([0, *(part.stays.height for part in stays.parts())])[:-1].tolist()
     return pl.concat(
         part.with_columns(pl.col("stay") + first) for part, first in zip(parts, firsts, strict=True)
     )
@@ -75,7 +75,7 @@ def all_events(stays: Stays) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Tokens:
-    """Each token's stay, hours since that began, and row in the vocabulary; by stay and then in time order."""
+    """Each token's stay, hours since that began, and row in the vocabulary; by stay and then by time."""
 
     stays: int
     stay: Array
@@ -113,8 +113,8 @@ class Vocabulary:
             events.filter(_level.is_null()).group_by("variable").agg(patients, pl.col("unit").max(), **cuts)
         )
         ranges = ranges.filter(pl.col("patient") >= least).select(_RANGES.names()).sort("variable")
-        seen = _with_quintiles(events, ranges).drop_nulls("level").group_by("variable", "level").agg(patients)
-        seen = seen.filter(pl.col("patient") >= least)
+        levels = _with_quintiles(events, ranges).drop_nulls("level").group_by("variable", "level")
+        seen = levels.agg(patients).filter(pl.col("patient") >= least).collect()
         seen = seen.sort("patient", "variable", "level", descending=[True, False, False]).head(MOST_TOKENS)
         if seen.height < 2:
             raise Unsupported(
@@ -140,23 +140,23 @@ class Vocabulary:
         """Add up the columns of each test's levels."""
         return np.add.reduceat(totals, np.flatnonzero(np.diff(self.variable, prepend=-1)), axis=-1)
 
-    def encode(self, events: pl.DataFrame, stays: pl.DataFrame, seed: int) -> Tokens:
-        """Leave out unknown tokens, and any that recurs within an hour of its last kept copy.
-
-        Events at one instant have no order, so they get one from a hash of the stay, the time and the token.
-        """
-        known = self.tokens.select("variable", "level").with_row_index("code")
-        events = _with_quintiles(events, self.ranges).join(known, on=["variable", "level"])
+    def encode(self, events: pl.DataFrame, stays: int) -> Tokens:
+        """Leave out unknown tokens, and any that recurs within an hour of its last kept copy."""
+        known = self.tokens.select("variable", "level").with_row_index("code").lazy()
+        coded = _with_quintiles(events, self.ranges).join(known, on=["variable", "level"])
+        events = coded.select("stay", "hours", "code").sort("stay", "hours").collect()
         stay, code = (events[name].to_numpy().astype(np.int64) for name in ("stay", "code"))
-        hours = events["hours"].to_numpy()
-        stay_keys = stays["key"].to_numpy() ^ mix(stays["start"].dt.epoch("us").to_numpy())
-        keys = mix(stay_keys[stay] ^ mix(hours.view(np.uint64))) ^ text_keys(self.tokens["token"])[code]
-        draws = pl.Series(keyed_uniform(keys, seed, "ties"))
-        order = events.select(pl.arg_sort_by("stay", "hours", draws)).to_series().to_numpy()
-        stay, hours, code = stay[order], hours[order], code[order]
-        kept = np.empty(len(order), bool)
+        hours = events["hours"].to_numpy(writable=True)
+        kept = np.empty(len(code), bool)
         _mark_first_in_hour(stay, hours, code, np.full(len(self), -1), kept)
-        return Tokens(stays.height, stay[kept], hours[kept], code[kept])
+        return Tokens(stays, stay[kept], hours[kept], code[kept])
+
+    def in_order(self, tokens: Tokens, stays: pl.DataFrame, seed: int) -> Array:
+        """The codes, with those of one instant ordered by a hash of the stay, the time and the token."""
+        keys = mix(stay_keys(stays)[tokens.stay] ^ mix(tokens.hours.view(np.uint64)))
+        draws = keyed_uniform(keys ^ text_keys(self.tokens["token"])[tokens.code], seed, "ties")
+        later = (np.diff(tokens.stay, prepend=-1) != 0) | (np.diff(tokens.hours, prepend=-1) != 0)
+        return np.take(tokens.code, np.argsort(np.cumsum(later) + 0.5 * draws, kind="stable"))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -180,10 +180,11 @@ def _described(tokens: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
     ).select(_TOKENS.names())
 
 
-def _with_quintiles(events: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:
+def _with_quintiles(events: pl.DataFrame, ranges: pl.DataFrame) -> pl.LazyFrame:
     """Fill in the missing levels. A test in a unit that cannot be converted to the quintiles' gets none."""
-    waiting = events.filter(_level.is_null())
-    tests = waiting.select("variable", "unit").unique().join(ranges.rename({"unit": "wanted"}), on="variable")
+    waiting = events.lazy().filter(_level.is_null())
+    tests = waiting.select("variable", "unit").unique().collect()
+    tests = tests.join(ranges.rename({"unit": "wanted"}), on="variable")
     changes = [
         conversion(variable.removeprefix("lab:"), unit or wanted, wanted or unit) or (None, None)
         for variable, unit, wanted in tests.select("variable", "unit", "wanted").iter_rows()
@@ -194,9 +195,9 @@ def _with_quintiles(events: pl.DataFrame, ranges: pl.DataFrame) -> pl.DataFrame:
     passed = pl.sum_horizontal(
         (value > pl.col(cut), value >= pl.col(cut))[side] for cut in _CUTS for side in (0, 1)
     )
-    filled = waiting.join(tests.drop_nulls("factor"), on=["variable", "unit"], nulls_equal=True)
+    filled = waiting.join(tests.lazy().drop_nulls("factor"), on=["variable", "unit"], nulls_equal=True)
     filled = filled.with_columns(level=pl.lit(pl.Series(list(QUINTILES))).gather(passed // 2))
-    return pl.concat([events.drop_nulls("level"), filled.select(events.columns)])
+    return pl.concat([events.lazy().drop_nulls("level"), filled.select(events.columns)])
 
 
 @kernel

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from phenoloom.settings.options import option
+from phenoloom.settings.options import Codes, option
 from phenoloom.settings.study import StudySettings
 
 
@@ -29,4 +29,5 @@ class JourneysSettings(StudySettings):
     clusters: Annotated[int, Field(ge=2, le=100)] | Literal["auto"] = option(
         "auto", "Number of clusters (auto: 2 to 10, by stability).", "K|auto"
     )
+    grouping: Codes = option("ccs", "How diagnoses are grouped, to describe clusters.", "ccs|ccsr|none|FILE")
     horizon: float = option(48, "Predict death from this many first hours.", "HOURS", gt=0, le=100_000)

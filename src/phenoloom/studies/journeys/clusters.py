@@ -1,0 +1,160 @@
+"""Placing every stay, and describing the clusters by one stay of each patient."""
+
+from dataclasses import dataclass, fields
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.stays import Stays, StayShard, hours_between
+from phenoloom.evaluate.density import principal_axes
+from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
+from phenoloom.results.disclosure import is_small
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.studies.journeys.characteristics import characteristics, coded
+from phenoloom.studies.journeys.model import JourneysModel
+from phenoloom.studies.parts.density import add_map
+from phenoloom.studies.parts.groups import add_characteristics
+from phenoloom.studies.parts.tracking import add_tracking
+from phenoloom.vocab.grouping import Grouping
+
+QUARTERS = 4
+_TYPICAL = 5
+_LEAST_TYPICAL = 0.2  # standard deviations
+_MOST_TESTS = 100
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Sums over the drawn stays. The arrays' last axis is the token, and their first any cluster."""
+
+    anywhere: Array  # stays with the token, clustered or not
+    stays: Array
+    by_quarter: Array  # stays with the token in each quarter of their length
+    weights: Array
+    squares: Array
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
+
+
+def place_stays(model: JourneysModel, stays: Stays) -> tuple[pl.DataFrame, Tally]:
+    """`stays.table` with `tokens`, `subgroup`, `vector`, and which common tests were `ordered`."""
+    tables, tallies = zip(*stays.map(partial(_placed, model), "Placing stays"), strict=True)
+    return pl.concat(tables), reduce(add, tallies)
+
+
+def _placed(model: JourneysModel, part: StayShard) -> tuple[pl.DataFrame, Tally]:
+    tokens, bags, vectors, cluster = model.place(part)
+    vocabulary, drawn = model.encoder.vocabulary, part.stays["drawn"].to_numpy()
+    length = part.stays.select(hours_between(pl.col("start"), pl.col("until"))).to_series().to_numpy()
+    quarter = (QUARTERS * tokens.hours / np.maximum(length, 1e-9)[tokens.stay]).clip(max=QUARTERS - 1)
+    seen = np.zeros((tokens.stays, QUARTERS, len(vocabulary)), bool)
+    seen[tokens.stay, quarter.astype(int), tokens.code] = True
+    has = seen.any(axis=1)
+    members = [drawn & (cluster == number) for number in range(len(model.centres))]
+    tally = Tally(
+        has[drawn].sum(axis=0),
+        np.array([has[rows].sum(axis=0) for rows in members]),
+        np.array([seen[rows].sum(axis=0) for rows in members]),
+        np.array([bags[rows].sum(axis=0, dtype=float) for rows in members]),
+        np.array([bags[rows].power(2).sum(axis=0, dtype=float) for rows in members]),
+    )
+    shares = vocabulary.by_variable(model.encoder.shares * ~vocabulary.is_drug)
+    common = np.argsort(-shares, kind="stable")[:_MOST_TESTS]
+    table = part.stays.with_columns(
+        tokens=tokens.lengths,
+        subgroup=pl.Series(cluster + 1).replace(0, None),
+        vector=pl.Series(vectors.astype(np.float32)),
+        ordered=pl.Series(vocabulary.by_variable(has & ~vocabulary.is_drug)[:, common] > 0),
+    )
+    return table, tally
+
+
+def described(placed: pl.DataFrame) -> pl.DataFrame:
+    return placed.filter("drawn").drop_nulls("subgroup")
+
+
+def groups_of(rows: pl.DataFrame) -> Array:
+    return rows["subgroup"].to_numpy() - 1
+
+
+def warn_of_unknown(draft: Draft, placed: pl.DataFrame) -> None:
+    if (placed["tokens"] == 0).any():
+        draft.warn(
+            "Some stays have no lab result or drug that the model knows. They have no vector, cluster or risk, "
+            "and `tokens` is 0 in their scores."
+        )
+
+
+def add_tokens(draft: Draft, model: JourneysModel, rows: pl.DataFrame, tally: Tally) -> dict[int, str]:
+    """Publish every token's excess in each cluster, and the typical ones over a stay. Returns names."""
+    tokens, k = model.encoder.vocabulary.tokens, len(model.centres)
+    sizes = np.bincount(groups_of(rows), minlength=k)
+    mean = tally.weights.sum(axis=0) / sizes.sum()
+    spread = np.sqrt(np.maximum(tally.squares.sum(axis=0) / sizes.sum() - mean**2, 1e-8))
+    excess = (tally.weights / np.maximum(sizes, 1)[:, None] - mean) / spread
+    # Where few patients have a token, an exact excess would say how few.
+    excess = np.where(is_small(tally.stays, draft.min_cell), np.round(2 * excess) / 2, excess.round(2))
+    shown = np.flatnonzero(sizes >= draft.min_cell)
+    profiles = pl.DataFrame(
+        {
+            "subgroup": np.repeat(shown + 1, tokens.height),
+            "variable": tokens["token"].gather(np.tile(np.arange(tokens.height), len(shown))),
+            "label": tokens["label"].gather(np.tile(np.arange(tokens.height), len(shown))),
+            "value": excess[shown].ravel() + 0.0,
+        }
+    )
+    draft.table("profiles", profiles)
+    merit = np.where(tally.stays >= draft.min_cell, excess, 0)
+    typical = [
+        (int(group), int(token))
+        for group in shown
+        for token in np.argsort(-merit[group], kind="stable")[:_TYPICAL]
+        if merit[group, token] >= _LEAST_TYPICAL
+    ]
+    course = pl.DataFrame(
+        [
+            (
+                group + 1,
+                *tokens.row(token)[:2],
+                quarter + 1,
+                sizes[group],
+                tally.by_quarter[group, quarter, token],
+            )
+            for group, token in typical
+            for quarter in range(QUARTERS)
+        ],
+        {"subgroup": int, "variable": str, "label": str, "quarter": int, "size": int, "patients": int},
+        orient="row",
+    )
+    # A cluster's size may be hidden, and an exact share would give it away.
+    course = course.with_columns(share=(20 * pl.col("patients") / pl.col("size")).round() / 20)
+    safe = ~is_small(np.array([course["patients"], course["size"] - course["patients"]]), draft.min_cell).any(
+        0
+    )
+    draft.table(
+        "course", course.with_columns(pl.when(pl.Series(safe)).then("share")).drop("size", "patients")
+    )
+    return {
+        group + 1: ", ".join([tokens["label"][token] for own, token in typical if own == group][:2])
+        for group in range(k)
+    }
+
+
+def add_description(
+    draft: Draft, stays: Stays, rows: pl.DataFrame, grouping: Grouping, seed: int, split: str = ""
+) -> None:
+    """Publish the map, the clusters' patients, diagnoses and procedures, and what the clusters track."""
+    groups, vectors = groups_of(rows), rows["vector"].to_numpy().astype(float)
+    add_map(draft, (vectors - vectors.mean(axis=0)) @ principal_axes(vectors)[0], groups)
+    add_characteristics(draft, characteristics(rows, split), groups)
+    drawn = Stays(stays.records, rows)
+    for table in ("diagnoses", "procedures"):
+        if stays.records.has(table) and (codes := coded(drawn, table, grouping, draft.min_cell)).width:
+            add_characteristics(draft, codes, groups, table)
+    covariates = usual_covariates(rows, stays.records.provenance.time_kind, pl.col("start"))
+    covariates["Length of stay"] = covariates.pop("Record length")
+    add_tracking(draft, "subgroup", groups, covariates | {TESTS_ORDERED: rows["ordered"].to_numpy()}, seed)

@@ -1,0 +1,110 @@
+"""From a stay's events to its vector: tokens, their weights, and Doc2Vec."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from phenoloom.cohorts.stays import Stays
+from phenoloom.features.bags import Evidence, Weighting
+from phenoloom.features.tokens import Tokens, Vocabulary, all_events
+from phenoloom.models.embedding import Embedding, Mode, fit_embedding
+from phenoloom.models.sequences import Sequences
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import Unsupported
+
+# Token vectors gain little from more, and memory then does not grow with the population.
+_MOST_STAYS, _MOST_EVENTS, _FEWEST_OF_LONG_STAYS = 10_000, 3_000_000, 500
+
+
+class Design(NamedTuple):
+    mode: Mode
+    window: int | None  # dbow has none
+    size: int
+
+
+@dataclass(frozen=True)
+class Encoder:
+    vocabulary: Vocabulary
+    weighting: Weighting
+    embedding: Embedding
+    shares: Array  # of the training stays that have each token, in bands of the smallest count shown
+    horizon: float | None
+
+    def bags(self, tokens: Tokens) -> sparse.csr_array:
+        return self.weighting.bags(Evidence.of(tokens, self.vocabulary, self.horizon), self.vocabulary)
+
+    def vectors(self, bags: sparse.csr_array) -> Array:
+        """Of unit length, so that they say what a stay was like, and not how much was recorded."""
+        return unit_length(self.embedding.infer(bags))
+
+    def saved(self, name: str) -> tuple[dict[str, Any], dict[str, Array]]:
+        parameters = {**self.vocabulary.to_json(), "scale": self.embedding.scale, "horizon": self.horizon}
+        arrays = asdict(self.weighting)
+        arrays |= {"outputs": self.embedding.outputs, "centre": self.embedding.centre, "seen": self.shares}
+        return {name: parameters}, {f"{name}_{key}": array for key, array in arrays.items()}
+
+    @classmethod
+    def load(cls, name: str, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Encoder":
+        own = parameters[name]
+        return cls(
+            Vocabulary.from_json(own),
+            Weighting(*(arrays[f"{name}_{field.name}"] for field in fields(Weighting))),
+            Embedding(arrays[f"{name}_outputs"], arrays[f"{name}_centre"], own["scale"]),
+            arrays[f"{name}_seen"],
+            own["horizon"],
+        )
+
+
+def unit_length(vectors: Array) -> Array:
+    vectors = vectors.astype(float)
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """The training stays that an encoder is learned from."""
+
+    stays: pl.DataFrame
+    vocabulary: Vocabulary
+    tokens: Tokens
+    weighting: Weighting
+    bags: sparse.csr_array
+    shares: Array
+    horizon: float | None
+    seed: int
+
+    @classmethod
+    def read(cls, training: Stays, horizon: float | None, min_cell: int, seed: int) -> "Corpus":
+        """Of very many stays it takes the first, which are a random sample."""
+        if not len(training):
+            raise Unsupported("There are too few patients with a stay: none is left to train on.")
+        row = pl.int_range(pl.len())
+        few_events = (pl.col("events").cum_sum() <= _MOST_EVENTS) | (row < _FEWEST_OF_LONG_STAYS)
+        sample = training.keep(few_events & (row < _MOST_STAYS))
+        events = all_events(sample)
+        vocabulary = Vocabulary.learn(events, sample, min_cell)
+        tokens = vocabulary.encode(events, len(sample))
+        evidence = Evidence.of(tokens, vocabulary, horizon)
+        weighting = Weighting.learn(evidence, vocabulary)
+        bands = np.count_nonzero(evidence.shares, axis=0) // min_cell
+        shares = np.minimum((bands * min_cell + (min_cell - 1) / 2) / len(sample), 1)
+        bags = weighting.bags(evidence, vocabulary)
+        return cls(sample.table, vocabulary, tokens, weighting, bags, shares, horizon, seed)
+
+    @cached_property
+    def sequences(self) -> Sequences:
+        codes = self.vocabulary.in_order(self.tokens, self.stays, self.seed)
+        return Sequences.of_lengths(codes.astype(np.int32), self.tokens.lengths)
+
+    def embed(self, design: Design) -> tuple[Embedding, Array]:
+        """The embedding, and the tokens' vectors."""
+        mode, window, size = design
+        return fit_embedding(self.sequences, self.bags, mode, size, window or 1, self.seed)
+
+    def encoder(self, embedding: Embedding) -> Encoder:
+        return Encoder(self.vocabulary, self.weighting, embedding, self.shares, self.horizon)
