@@ -2,7 +2,18 @@
 
 import polars as pl
 
-from phenoloom.report.charts.spec import INK, WIDTH, Chart, assemble, category, colour, data, number, rule
+from phenoloom.report.charts.spec import (
+    INK,
+    WIDTH,
+    Chart,
+    assemble,
+    category,
+    colour,
+    data,
+    levels,
+    number,
+    rule,
+)
 
 
 def _rows(table: pl.DataFrame, series: str | None, grouped: bool) -> tuple[Chart, Chart]:
@@ -90,6 +101,8 @@ def heatmap(
         "y": category("row", row_title, axis={"ticks": False, "domain": False}),
         "x": category("column", column_title, axis={"labelAngle": 0 if 7 * longest < width else -40}),
     }
+    for channel, name in (("y", row), ("x", column)):  # Hidden cells leave their row and column in place.
+        place[channel]["scale"] = {"domain": levels(table, name)}
     # Pale ends keep the dark figures readable.
     scale: Chart = {"range": ["#f7fbff", "#5ba3d0"]}
     if centre is not None:
@@ -107,5 +120,5 @@ def heatmap(
         text = {"field": "value", "type": "quantitative", "format": format}
         mark = {"type": "text", "fontSize": 11, "color": INK, "aria": False}
         layers.append({"mark": mark, "encoding": {**place, "text": text}})
-    values = data(table, row=row, column=column, value=value)
+    values = data(table.drop_nulls(value), row=row, column=column, value=value)
     return assemble(values, layers, width={"step": width}, height={"step": 22})
