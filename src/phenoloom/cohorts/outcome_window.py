@@ -1,7 +1,9 @@
 """Index dates, the window in which an outcome counts, and weights for those lost before it closes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from phenoloom.records.schema import TABLES, TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
+from phenoloom.vocab.code_rules import Rule
 from phenoloom.vocab.code_sets import CodeSet
 
 # An end of follow-up this long after the data's last event is a placeholder for "no end yet".
@@ -107,10 +110,13 @@ class IndexDesign:
     exclude_prior: CodeSet | None
     window: Window
 
-    def cohort(self, cohort: Cohort, end_of_data: datetime | None) -> Cohort:
-        """Those at risk when the window opens, uncut, with `date` (the index time) and `outcome_at`."""
+    def with_dates(self, cohort: Cohort) -> Cohort:
+        """Everyone, with `date`: the time of their first index code, if they have one."""
+        return _with_first(cohort, self.index, "date")
+
+    def at_risk(self, cohort: Cohort, end_of_data: datetime | None) -> Cohort:
+        """Of a cohort `with_dates`, those at risk when the window opens: uncut, and with `outcome_at`."""
         date, opens = pl.col("date"), self.window.opens
-        cohort = _with_first(cohort, self.index, "date")
         cohort = cohort.require(f"Has a dated {self.index.description} (the index date)", date.is_not_null())
         begun = days_from(pl.col("start"), date) >= 0
         cohort = cohort.require("Alive and followed on the index date", begun & is_followed(date))
@@ -133,3 +139,14 @@ class IndexDesign:
                 "then is unknown. Shorten --days, or state each patient's end of follow-up."
             )
         return self.window.labels(patients, date, pl.col("outcome_at"))
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "IndexDesign":
+        index, outcome, prior = (
+            codes and CodeSet(codes["description"], tuple(Rule(*rule) for rule in codes["rules"]))
+            for codes in (saved["index"], saved["outcome"], saved["exclude_prior"])
+        )
+        return cls(index, outcome, prior, Window(**saved["window"]))

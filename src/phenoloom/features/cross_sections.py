@@ -5,7 +5,7 @@ A row holds departures from the value of someone in whom nothing was ever seen, 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -40,6 +40,8 @@ class Times(NamedTuple):
 
 
 Timing: TypeAlias = Callable[[pl.DataFrame], Times]
+# By table: row, column, day, value and the variable's usual value, a series after another.
+Events: TypeAlias = Mapping[str, pl.DataFrame]
 
 
 def at_cutoff(patients: pl.DataFrame) -> Times:
@@ -78,6 +80,7 @@ def traits(patients: pl.DataFrame) -> pl.DataFrame:
 class Curves:
     variables: pl.DataFrame  # VARIABLES: the matrix's columns
     reader: SeriesReader
+    codes: pl.DataFrame  # of the records to be read, as `reader.codes` gives them. They are not saved.
     window: float  # days
     # Whether a drug without an end is still being taken, as where most courses have one. Else it is a mention,
     # which holds for a window.
@@ -88,24 +91,43 @@ class Curves:
         return sparse.vstack(records.map(partial(self.of_shard, timing=timing), "Curves"), format="csr")
 
     def of_shard(self, shard: Shard, timing: Timing = at_cutoff) -> sparse.csr_array:
-        times = timing(shard.patients)
-        parts = [self._table(shard, table, times) for table in KINDS if table in self.variables["table"]]
-        rows, columns, values = map(np.concatenate, zip(*parts, *self._people(shard, times), strict=True))
+        return self.sections(shard.patients, self.events(shard), timing)
+
+    @cached_property
+    def _columns(self) -> dict[str, pl.DataFrame]:
+        known = self.codes.join(self.variables.with_row_index("column"), on=["table", "variable"])
+        return {table: known.filter(table=table) for table in KINDS if table in known["table"]}
+
+    def events(self, shard: Shard) -> Events:
+        usual = pl.lit(self.variables["usual"]).gather(pl.col("column"))
+        return {
+            table: self.reader.read(shard, table, columns).with_columns(usual)
+            for table, columns in self._columns.items()
+        }
+
+    def sections(
+        self, patients: pl.DataFrame, events: Events, timing: Timing = at_cutoff
+    ) -> sparse.csr_array:
+        times = timing(patients)
+        parts = [self._table(patients, series, table, times) for table, series in events.items()]
+        rows, columns, values = map(np.concatenate, zip(*parts, *self._people(patients, times), strict=True))
         where = rows.astype(np.int32), columns.astype(np.int32)
         matrix = sparse.csr_array((values.astype(np.float32), where), (len(times.row), self.variables.height))
         matrix.eliminate_zeros()
         return matrix
 
-    def numbered(self, rows: pl.DataFrame, table: str) -> pl.DataFrame:
+    def _numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows of known variables, with each one's `column` and `usual` value."""
-        known = (
-            self.variables.with_row_index("column").filter(table=table).select("variable", "column", "usual")
-        )
+        known = self.variables.with_row_index("column").select("variable", "column", "usual")
         return rows.join(known, on="variable", maintain_order="left")
 
-    def _table(self, shard: Shard, table: str, times: Times) -> tuple[Array, Array, Array]:
-        events = self.numbered(self.reader.read(shard, table), table)
-        runs = events.with_row_index("first").filter(pl.struct("row", "column").is_first_distinct())
+    def _table(
+        self, patients: pl.DataFrame, events: pl.DataFrame, table: str, times: Times
+    ) -> tuple[Array, Array, Array]:
+        begins = pl.any_horizontal(
+            pl.col(name).ne_missing(pl.col(name).shift()) for name in ("row", "column")
+        )
+        runs = events.select("row", "column").with_row_index("first").filter(begins)
         edges = np.r_[runs["first"].to_numpy(), events.height].astype(np.int64)
         run, section = _pairs(runs["row"].to_numpy(), times)
         day, at = events["day"].to_numpy(writable=True), times.day[section]
@@ -114,7 +136,7 @@ class Curves:
             results = (events["value"] - events["usual"]).to_numpy(writable=True)
             values = lab_levels(day, results, first, stop, at, self.window)
         elif KINDS[table] == "code":
-            length = at_cutoff(shard.patients).day[times.row[section]]
+            length = at_cutoff(patients).day[times.row[section]]
             rates = code_rates(day, first, stop, at, length, self.window)
             values = np.log10(1 + rates * UNSEEN_WINDOWS * self.window)
         else:
@@ -123,14 +145,13 @@ class Curves:
             values = drug_use(day, until.to_series().to_numpy(writable=True), first, stop, at)
         return section, runs["column"].to_numpy()[run], values
 
-    def _people(self, shard: Shard, times: Times) -> list[tuple[Array, Array, Array]]:
-        had = self.numbered(traits(shard.patients), "patients")
+    def _people(self, patients: pl.DataFrame, times: Times) -> list[tuple[Array, Array, Array]]:
+        had = self._numbered(traits(patients))
         trait, section = _pairs(had["row"].to_numpy(), times)
         parts = [(section, had["column"].to_numpy()[trait], np.ones(len(trait)))]
-        for column, usual in self.numbered(pl.DataFrame({"variable": [AGE]}), "patients")[
-            "column", "usual"
-        ].rows():
-            at_start = shard.patients.select(years_between(pl.col("birth"), pl.col("start"))).to_series()
+        ages = self._numbered(pl.DataFrame({"variable": [AGE]}))
+        for column, usual in ages.select("column", "usual").rows():
+            at_start = patients.select(years_between(pl.col("birth"), pl.col("start"))).to_series()
             age = (at_start.to_numpy()[times.row] + times.day / DAYS_PER_YEAR).clip(0, MASKED_AGE)
             parts.append((np.arange(len(age)), np.full(len(age), column), np.nan_to_num(age - usual)))
         return parts
@@ -153,11 +174,11 @@ class Curves:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Curves":
+    def from_json(cls, saved: Mapping[str, Any], records: Records) -> "Curves":
         grouping, bounds = Grouping.from_json(saved["grouping"]), Bounds.from_json(saved["bounds"])
         variables = pl.DataFrame(saved["variables"], schema=VARIABLES)
         reader = SeriesReader(grouping, bounds, saved["units"])
-        return cls(variables, reader, float(saved["window"]), saved["open_courses"])
+        return cls(variables, reader, reader.codes(records), float(saved["window"]), saved["open_courses"])
 
 
 def _pairs(rows: Array, times: Times) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from scipy import sparse
 from phenoloom.features.cross_sections import AGE, FEMALE, LENGTH, VARIABLES, AtRandom, Curves, traits
 from phenoloom.features.plausible import Bounds
 from phenoloom.features.series import KINDS, SeriesReader, lab_units
-from phenoloom.features.variables import load_grouping, variable_table
+from phenoloom.features.variables import load_grouping
 from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
@@ -30,29 +30,35 @@ class DiscoverySet:
     curves: Curves
     matrix: sparse.csr_array  # cross-sections x variables, divided by `scale`
     patient: Array  # each cross-section's row in the records
-    day: Array
     scale: Array
     spacing: float  # days
     constant: list[str]  # labels of the variables that were dropped for want of variation
     rare: int  # variables dropped for being seen in too few patients
     beyond_limit: int
 
+    def first_sections(self) -> sparse.csr_array:
+        """One cross-section of each patient: rows that are independent of each other."""
+        return self.matrix[np.unique(self.patient, return_index=True)[1]]
+
 
 def _rounded(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
 
 
-def _seen(shard: Shard, reader: SeriesReader, tables: list[str]) -> pl.DataFrame:
+def _seen(shard: Shard, curves: Curves) -> pl.DataFrame:
     """For each variable: in how many `patients` it is seen, and for a lab their median `values`."""
-    series = [reader.read(shard, table).with_columns(table=pl.lit(table)) for table in tables]
     ages = shard.patients.with_row_index("row").select(
         "row", variable=pl.lit(AGE), value=years_between(pl.col("birth"), pl.col("start")).clip(0, MASKED_AGE)
     )
     people = pl.concat([traits(shard.patients), ages.drop_nulls()], how="diagonal")
-    rows = pl.concat([*series, people.with_columns(table=pl.lit("patients"))], how="diagonal")
-    each = rows.group_by("table", "variable", "row", maintain_order=True).agg(pl.col("value").median())
-    return each.group_by("table", "variable").agg(
-        patients=pl.len().cast(pl.Int64), values=pl.col("value").drop_nulls().head(_MEDIAN_PATIENTS)
+    parts = [people.with_columns(table=pl.lit("patients"))]
+    for series in curves.events(shard).values():
+        each = series.group_by("column", "row", maintain_order=True).agg(pl.median("value"))
+        parts.append(each.hstack(curves.variables.select("table", "variable")[each["column"]]).drop("column"))
+    return (
+        pl.concat(parts, how="diagonal")
+        .group_by("table", "variable")
+        .agg(patients=pl.len().cast(pl.Int64), values=pl.col("value").drop_nulls().head(_MEDIAN_PATIENTS))
     )
 
 
@@ -65,18 +71,18 @@ def _courses(shard: Shard) -> pl.DataFrame:
     return shard.scan("medications").select(closed=pl.col("end").count(), all=pl.len()).collect()
 
 
-def _candidates(training: Records, reader: SeriesReader) -> pl.DataFrame:
+def _candidates(training: Records, reader: SeriesReader, codes: pl.DataFrame) -> pl.DataFrame:
     """VARIABLES and `patients`, the most widely seen first."""
-    tables = [table for table in KINDS if training.has(table)]
-    seen = sum_shards(
-        partial(_seen, reader=reader, tables=tables), training.shards(), "Variables", add=_add_seen
-    )
-    names = [pl.DataFrame({"variable": [AGE, FEMALE], "label": ["Age", "Female"], "unit": ["years", None]})]
-    for table in tables:
-        unit = pl.col("code").replace_strict(
-            reader.units if table == "labs" else {}, default=None, return_dtype=pl.String
-        )
-        names.append(variable_table(training, table, reader.grouping).select("variable", "label", unit=unit))
+    every = codes.select("table", "variable", usual=pl.lit(0.0)).unique().sort("table", "variable")
+    count = partial(_seen, curves=Curves(every, reader, codes, window=1, open_courses=False))
+    seen = sum_shards(count, training.shards(), "Variables", add=_add_seen)
+    unit = pl.col("code").replace_strict(reader.units, default=None, return_dtype=pl.String)
+    # A bare number says less than the variable's name, which holds its system.
+    label = pl.when(pl.col("label").str.contains(r"^[\d.]+$")).then("variable").otherwise("label")
+    names = [
+        pl.DataFrame({"variable": [AGE, FEMALE], "label": ["Age", "Female"], "unit": ["years", None]}),
+        codes.select("variable", label=label, unit=pl.when(table="labs").then(unit)),
+    ]
     kind = (
         pl.when(variable=AGE)
         .then(pl.lit("age"))
@@ -94,8 +100,8 @@ def _candidates(training: Records, reader: SeriesReader) -> pl.DataFrame:
     return ranked.unique("variable", keep="first", maintain_order=True).select(*VARIABLES, "patients")
 
 
-def fit_curves(training: Records, settings: SignaturesSettings) -> DiscoverySet:
-    """Sample and scale the cross-sections of cut records."""
+def fit_curves(records: Records, training: Records, settings: SignaturesSettings) -> DiscoverySet:
+    """Sample and scale the cross-sections of cut `training` records. The curves can read all the `records`."""
     lengths = training.patients.select(LENGTH.alias("days")).filter(pl.col("days") > 0)["days"].to_numpy()
     typical = float(np.median(lengths)) if len(lengths) else 1.0
     min_cell = settings.min_cell
@@ -104,12 +110,13 @@ def fit_curves(training: Records, settings: SignaturesSettings) -> DiscoverySet:
     bounds = Bounds.of_labs(training, min_cell)
     units = {test: unit for test, unit in lab_units(training).items() if test in bounds.ranges}
     reader = SeriesReader(load_grouping(settings.grouping), bounds, units)
-    candidates = _candidates(training, reader)
+    codes = reader.codes(records)
+    candidates = _candidates(training, reader, codes)
     common = candidates.filter(pl.col("patients") >= min_cell)
     courses = training.gather(_courses).sum()
     open_courses = bool(2 * courses["closed"][0] > courses["all"][0])
     curves = Curves(
-        common.head(MOST_VARIABLES).drop("patients").sort("variable"), reader, window, open_courses
+        common.head(MOST_VARIABLES).drop("patients").sort("variable"), reader, codes, window, open_courses
     )
 
     timing = AtRandom(spacing, settings.seed)
@@ -130,7 +137,7 @@ def fit_curves(training: Records, settings: SignaturesSettings) -> DiscoverySet:
     return DiscoverySet(
         replace(curves, variables=variables),
         scaled(matrix[:, kept], scale),
-        *times,
+        times.row,
         scale,
         spacing,
         constant=curves.variables.filter(~varies)["label"].to_list(),

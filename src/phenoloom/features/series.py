@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from phenoloom.features.plausible import Bounds
-from phenoloom.features.variables import with_variables
-from phenoloom.records.schema import DAY_ZERO, TIME
+from phenoloom.features.variables import variable_table
+from phenoloom.records.schema import DAY_ZERO, TABLES, TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.vocab.grouping import Grouping
 from phenoloom.vocab.units import conversion
@@ -24,7 +24,7 @@ def cut_at_end(records: Records, at: pl.Expr | None = None) -> Records:
     """Everyone, cut `at` a time or, where that is null, at their record's end. An empty record has no age."""
     at = pl.col("end") if at is None else pl.coalesce(at, "end")
     dated = records.with_columns(pl.when(at.is_not_null()).then("birth").alias("birth"))
-    return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TIME)))
+    return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TABLES, TIME)))
 
 
 def _units(shard: Shard) -> pl.DataFrame:
@@ -52,24 +52,35 @@ class SeriesReader:
     bounds: Bounds
     units: Mapping[str, str]  # by test: the unit that `bounds` and the model expect
 
-    def read(self, shard: Shard, table: str) -> pl.DataFrame:
-        """row, variable, day and value, in that order and without repeated times.
+    def read(self, shard: Shard, table: str, columns: pl.DataFrame) -> pl.DataFrame:
+        """row, column, day and value, in that order and without repeated times.
 
-        `value` is a lab's result, or the last day of a drug's course where that is known.
+        `columns` gives the system, code and `column` of what is wanted. `value` is a lab's result, or the last
+        day of a drug's course where that is known.
         """
-        events = shard.numbered(table, "start").collect()
+        named = [name for name in ("system", "code") if name in TABLES[table]]
+        events = shard.numbered(table, "start").join(
+            columns.lazy().select(*named, "column"), on=named, nulls_equal=True
+        )
+        events, keys = events.with_columns(day=days_since_start("time")), ["row", "column", "day"]
         if table == "labs":
-            events = self.bounds.clean(in_units(events, self.units)).drop_nulls("value")
-        events = with_variables(events, table, self.grouping).with_columns(day=days_since_start("time"))
-        keys = ["row", "variable", "day"]
-        if table == "labs":
-            merged = events.group_by(keys).agg(pl.col("value").median())
+            labs = in_units(events.select(*keys, "code", "unit", "value").collect(), self.units)
+            merged = self.bounds.clean(labs).lazy().drop_nulls("value").group_by(keys).agg(pl.median("value"))
         elif table == "medications":
             ends = days_since_start("end")
             merged = events.group_by(keys).agg(value=pl.when(ends.is_not_null().all()).then(ends.max()))
         else:
             # A code counts once a day, and all its history before the record starts counts once, at the start.
             date = pl.max_horizontal("time", "start").dt.date()
-            merged = events.group_by("row", "variable", date).agg(pl.col("day").min().clip(0))
+            merged = events.group_by("row", "column", date).agg(pl.col("day").min().clip(0))
             merged = merged.select(*keys, value=pl.lit(None, pl.Float64))
-        return merged.sort(keys)
+        return merged.sort(keys).collect()
+
+    def codes(self, records: Records) -> pl.DataFrame:
+        """table, system, code, variable and label of every code in the records."""
+        return pl.concat(
+            variable_table(records, table, self.grouping).select(
+                "system", "code", "variable", "label", table=pl.lit(table)
+            )
+            for table in KINDS
+        )

@@ -1,6 +1,7 @@
 """Logistic regression with an elastic-net penalty."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
@@ -9,7 +10,13 @@ from scipy.special import expit
 from phenoloom.runtime.arrays import Array
 
 
-def elastic_net_path(X: Array, label: Array, weight: Array, penalties: Sequence[float]) -> list[Array]:
+def strongest_penalty(X: Any, label: Array, weight: Array) -> float:
+    """The least penalty at which every slope is 0."""
+    share = weight / weight.sum()
+    return float(2 * np.abs((share * (label - share @ label)) @ X).max())
+
+
+def elastic_net_path(X: Any, label: Array, weight: Array, penalties: Sequence[float]) -> list[Array]:
     """Coefficients, intercept first, for each penalty: list them strongest first.
 
     Each minimises the mean log loss + penalty * (|b| / 2 + b^2 / 4), with columns as they are scaled. With b
@@ -17,14 +24,15 @@ def elastic_net_path(X: Array, label: Array, weight: Array, penalties: Sequence[
     time of scikit-learn's SAGA.
     """
     features, share = X.shape[1], weight / weight.sum()
-    centre = share @ X
-    X = X - centre
+    X = X.astype(np.float64)
+    columns = X.T
+    centre = columns @ share  # subtracted after each product, so that a sparse X stays sparse
 
     def loss(parts: Array, penalty: float) -> tuple[float, Array]:
         slopes = parts[1 : 1 + features] - parts[1 + features :]
-        score = parts[0] + X @ slopes
+        score = parts[0] - centre @ slopes + X @ slopes
         residual = share * (expit(score) - label)
-        gradient = residual @ X + penalty * slopes / 2
+        gradient = columns @ residual - centre * residual.sum() + penalty * slopes / 2
         value = share @ (np.logaddexp(0, score) - label * score)
         value += penalty * (parts[1:].sum() / 2 + slopes @ slopes / 4)
         return value, np.concatenate([[residual.sum()], penalty / 2 + gradient, penalty / 2 - gradient])

@@ -33,6 +33,13 @@ class Trees:
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
+    def first(self, count: int) -> "Trees":
+        """The first trees alone: for boosting, the model after that many rounds."""
+        nodes = self.size[:count].sum()
+        return Trees(
+            **{name: array[: count if name == "size" else nodes] for name, array in self.arrays().items()}
+        )
+
     def predict(self, X: Array) -> Array:
         totals = np.zeros(len(X))
         _add_leaves(
@@ -69,7 +76,7 @@ _TYPES: dict[str, np.dtype[Any]] = {
 }
 
 
-def _tree(**nodes: Any) -> Trees:
+def single_tree(**nodes: Any) -> Trees:
     arrays = {"size": [len(nodes["left"])], **nodes}
     return Trees(**{name: np.array(array, dtype=_TYPES[name]) for name, array in arrays.items()})
 
@@ -95,7 +102,7 @@ def from_forest(forest: Any) -> Trees:
 def _from_grown(tree: Any, classifies: bool) -> Trees:
     if tree.value.shape[1:] != (1, 2 if classifies else 1):
         raise InputError("The forest must predict one number, or one label with exactly two classes.")
-    return _tree(
+    return single_tree(
         left=tree.children_left,
         right=tree.children_right,
         feature=tree.feature,
@@ -115,7 +122,7 @@ def from_booster(booster: Any, min_leaf: int) -> Trees:
     for tree in booster.dump_model()["tree_info"]:
         nodes: list[dict[str, Any]] = []
         _flatten(tree["tree_structure"], min_leaf, nodes)
-        trees.append(_tree(**{name: [node[name] for node in nodes] for name in nodes[0]}))
+        trees.append(single_tree(**{name: [node[name] for node in nodes] for name in nodes[0]}))
     return _sum(trees)
 
 

@@ -1,0 +1,150 @@
+"""Scoring new patients with a saved model, and validating it where their outcomes are known."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.events import code_set
+from phenoloom.cohorts.labels import with_labels
+from phenoloom.cohorts.outcome_window import IndexDesign
+from phenoloom.evaluate.calibration import log_odds
+from phenoloom.features.demographics import demographics
+from phenoloom.features.series import cut_at_end
+from phenoloom.records.schema import TIME
+from phenoloom.records.store import Records
+from phenoloom.results.data import ResultData
+from phenoloom.results.disclosure import is_small
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import InputError
+from phenoloom.settings.apply import ApplySettings
+from phenoloom.studies.parts.drift import add_drift
+from phenoloom.studies.parts.prediction import add_prediction, recalibrate
+from phenoloom.studies.signatures.attribution import add_attribution
+from phenoloom.studies.signatures.cohort import DATE, by_earlier_events, last_day, require_dated_events
+from phenoloom.studies.signatures.model import OutcomeModel, SignatureModel, predictors
+
+
+def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draft:
+    model = SignatureModel.of(result, records)
+    design = _design(model, settings)
+    require_dated_events(records)
+    draft = Draft("signatures", settings, records)
+    draft.facts["outcome"] = design.outcome.description if design else result.facts.get("outcome")
+    cohort = by_earlier_events(
+        with_dates(Cohort.of(records).by_description(settings), design, settings), settings
+    )
+    draft.attrition(cohort.attrition)
+    known = cut_at_end(cohort.records, DATE)
+    if settings.labels is not None:
+        known = known.with_columns(pl.lit(1.0).alias("weight"))
+    elif design is not None and model.outcome is not None:
+        with draft.part("Validation"):
+            at_risk = design.at_risk(cohort, last_day(records, settings))
+            patients = at_risk.records.patients
+            labelled = patients.select("key").hstack(design.labelled(patients))
+            known = known.with_columns(
+                *known.patients.select("key").join(labelled, "key", "left", maintain_order="left").drop("key")
+            )
+    scored = model.score(known)
+    _add_drift(draft, model, scored.tally, len(known))
+    draft.metrics["factors"] = model.sources.count
+    draft.patients["scores"] = scored.scores.drop("split", strict=False)
+    if empty := int(scored.scores["no_events"].sum()):
+        draft.warn(
+            f"Of those scored, {draft.count(empty)} have none of the model's labs, codes or drugs. Their scores "
+            "rest on age, sex and race alone, and are marked `no_events`."
+        )
+    if model.outcome is not None:
+        add_attribution(draft, scored)
+        if "label" in scored.scores.columns:
+            _validate(draft, model.outcome, known, settings)
+    elif settings.labels is not None:
+        draft.leave_out("Validation", "The study had no outcome, so its model predicts none.")
+    if settings.recalibrate and "risk_recalibrated" not in draft.patients["scores"].columns:
+        raise InputError(
+            "--recalibrate needs a model of an outcome, and patients here with and without it. Give them with "
+            "--labels, or leave --recalibrate out."
+        )
+    return draft
+
+
+def _design(model: SignatureModel, settings: ApplySettings) -> IndexDesign | None:
+    """The study's design, where nothing else gives the dates."""
+    if settings.at is not None and settings.labels is not None:
+        raise InputError("--labels already gives each patient's date. Leave out --at.")
+    design = model.design if settings.at is None and settings.labels is None else None
+    if settings.outcome is None:
+        return design
+    if design is None:
+        raise InputError(
+            "--outcome renames the outcome of a study that had --index, and goes with neither --at nor "
+            "--labels. Give the dates and outcomes with --labels alone."
+        )
+    return replace(design, outcome=code_set(settings.outcome))
+
+
+def with_dates(cohort: Cohort, design: IndexDesign | None, settings: ApplySettings) -> Cohort:
+    """Add the `date` at which each patient is scored: null for the end of the record."""
+    if settings.labels is not None:
+        return with_labels(cohort, settings.labels, settings)
+    if design is not None:
+        return design.with_dates(cohort)
+    date = pl.lit(None, TIME)
+    if settings.at is not None:
+        cohort = cohort.until(settings.at, "--at")
+        # An end that is merely the last event would tell whether another came after --at.
+        date = pl.when(pl.col("follow_up_stated")).then("end").otherwise(pl.min_horizontal("cutoff", "death"))
+    return replace(cohort, records=cohort.records.with_columns(date.alias("date")))
+
+
+def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: ApplySettings) -> None:
+    scores = draft.patients["scores"]
+    labelled = scores["label"].is_not_null()
+    rows = scores.filter(labelled)
+    people = (
+        demographics(known.patients, pl.col("cutoff")).filter(labelled).hstack(rows.select("label", "weight"))
+    )
+    label, weight, *risks = (
+        column.to_numpy() for column in rows.select("label", "weight", "risk", "risk_baseline", "risk_floor")
+    )
+    add_prediction(draft, people, predictors(model, *risks))
+    if settings.recalibrate and rows["label"].n_unique() == 2:
+        local = recalibrate(draft, label, risks[0], weight).risk(log_odds(scores["risk"].to_numpy()))
+        draft.patients["scores"] = scores.with_columns(risk_recalibrated=local)
+
+
+def _means(tally: Array) -> tuple[Array, Array]:
+    mean, square = tally[1:] / np.maximum(tally[0], 1)
+    return mean, np.sqrt(np.maximum(square - mean**2, 0))
+
+
+def usual_values(tally: Array, patients: int, min_cell: int) -> dict[str, list[float | None]]:
+    """What `apply` compares new data with, less what would show a small group."""
+    had, (mean, deviation) = tally[0], _means(tally)
+    share = np.select([is_small(had, min_cell), is_small(patients - had, min_cell)], [0, 1], had / patients)
+    measured = pl.lit(pl.Series((had >= min_cell) & (deviation > 0)))
+    table = pl.DataFrame({"saved_share": share, "saved_mean": mean, "saved_sd": deviation}).select(
+        pl.col("saved_share").round_sig_figs(2),
+        *(
+            pl.when(measured).then(pl.col(name).round_sig_figs(4)).alias(name)
+            for name in ("saved_mean", "saved_sd")
+        ),
+    )
+    return table.to_dict(as_series=False)
+
+
+def _add_drift(draft: Draft, model: SignatureModel, tally: Array, patients: int) -> None:
+    """Age, sex and race are left out: all data has them, so they would hide a lack of everything else."""
+    saved = pl.DataFrame(dict(model.usual), dict.fromkeys(model.usual, pl.Float64))
+    table = model.sources.curves.variables.hstack(saved).with_columns(
+        patients=pl.Series(tally[0]).cast(pl.Int64), mean=pl.Series(_means(tally)[0])
+    )
+    table = table.filter(pl.col("table") != "patients").select(
+        "variable", "label", "saved_share", "patients", "saved_sd",
+        saved_mean=pl.col("saved_mean") + pl.col("usual"),
+        mean=pl.when(pl.col("patients") > 0).then(pl.col("mean") + pl.col("usual")),
+    )  # fmt: skip
+    add_drift(draft, table, patients)

@@ -1,0 +1,134 @@
+"""The signatures study, step by step (Lasko et al., 2025)."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from phenoloom.cohorts.cohort import Step
+from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
+from phenoloom.features.curve_fitting import MOST_VARIABLES, DiscoverySet, fit_curves
+from phenoloom.features.series import KINDS, cut_at_end
+from phenoloom.features.summaries import has_events
+from phenoloom.records.store import Records
+from phenoloom.report.wording import counted, listing
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.progress import step
+from phenoloom.settings.signatures import SignaturesSettings
+from phenoloom.studies.parts.tracking import TRACKS, add_tracking
+from phenoloom.studies.signatures.applying import usual_values
+from phenoloom.studies.signatures.attribution import add_attribution, add_binned, add_later_diagnoses
+from phenoloom.studies.signatures.catalogue import add_catalogue
+from phenoloom.studies.signatures.cohort import DATE, require_both_labels, study_cohort
+from phenoloom.studies.signatures.discovery import (
+    AMPLE_PATIENTS,
+    Discovered,
+    discover_sources,
+    require_patients,
+)
+from phenoloom.studies.signatures.model import SignatureModel
+from phenoloom.studies.signatures.outcome import fit_outcome
+from phenoloom.studies.signatures.reference import add_reference, read_reference
+
+TABLES = tuple(KINDS)
+# Random samples of so many patients bound the memory of the fit, and of its description. All are scored.
+MOST_TRAINING, _MOST_DESCRIBED = 300_000, 20_000
+_MOST_TESTS = 200  # the commonest, whose ordering the sources are checked against
+_FIRST = pl.int_range(pl.len())
+
+
+def attrition(records: Records, settings: SignaturesSettings) -> tuple[Step, ...]:
+    return study_cohort(records, settings).attrition
+
+
+def run(records: Records, settings: SignaturesSettings) -> Draft:
+    causes = settings.reference and read_reference(settings.reference)
+    cohort = study_cohort(records, settings)
+    draft = Draft("signatures", settings, records)
+    draft.attrition(cohort.attrition)
+    if cohort.evaluation is not None:
+        require_both_labels(cohort.evaluation)
+    whole = cut_at_end(cohort.discovery)
+    training = whole.keep(pl.col("split") == "train").keep(_FIRST < MOST_TRAINING)
+    require_patients(len(training), settings)
+
+    step("Reading curves at random times")
+    sampled = fit_curves(cohort.discovery, training, settings)
+    found = discover_sources(sampled, settings)
+    _describe(draft, found, whole)
+    _explain_fit(draft, sampled, found, len(training))
+    if causes:
+        add_reference(draft, causes, found.sources)
+
+    model, studied = SignatureModel(found.sources, design=cohort.design), whole
+    if cohort.evaluation is not None:
+        studied = cut_at_end(cohort.evaluation, DATE)
+        draft.facts["outcome"] = cohort.design.outcome.description if cohort.design else "the label"
+        with draft.part("Prediction and attribution"):
+            model = replace(model, outcome=fit_outcome(draft, studied, found.sources, settings))
+        draft.metrics = {"auc": None, "auc_baseline": None} | draft.metrics
+    scored = model.score(studied)
+    draft.patients["scores"] = scored.scores
+    if cohort.evaluation is not None and model.outcome is not None:
+        raising = add_binned(draft, scored, add_attribution(draft, scored))
+        add_later_diagnoses(draft, cohort.evaluation, raising, found.sources.curves, settings.outcome_days[1])
+    draft.model = replace(model, usual=usual_values(scored.tally, len(studied), settings.min_cell)).saved()
+    return draft
+
+
+def _describe(draft: Draft, found: Discovered, whole: Records) -> None:
+    """The catalogue, and what the sources track: from the ends of the records."""
+    sources, sample = found.sources, whole.keep(_FIRST < _MOST_DESCRIBED)
+    sections, summaries = sources.read_all(sample)
+    expressions = sources.expressions(sections)
+    needed = add_catalogue(draft, sources, expressions)
+    covariates = usual_covariates(sample.patients, whole.provenance.time_kind, pl.col("cutoff"))
+    tests = has_events(summaries)[:, np.flatnonzero((sources.curves.variables["kind"] == "lab").to_numpy())]
+    if tests.shape[1]:
+        covariates[TESTS_ORDERED] = tests[
+            :, np.argsort(-tests.sum(axis=0), kind="stable")[:_MOST_TESTS]
+        ].toarray()
+    tracked = add_tracking(draft, "factor", expressions, covariates)
+    by_length = tracked.filter(pl.col("r2") >= TRACKS, covariate="Record length")["number"].drop_nulls()
+    factors = found.checks.select((_FIRST + 1).alias("factor"), pl.all(), variables_plotted=pl.Series(needed))
+    draft.table(
+        "factors", factors.with_columns(tracks_record_length=pl.col("factor").is_in(by_length.implode()))
+    )
+    stable = int(found.checks["stable"].sum())
+    draft.metrics |= {
+        "factors": sources.count,
+        "stable_factors": stable,
+        "stable": 2 * stable >= sources.count,
+    }
+
+
+def _explain_fit(draft: Draft, sampled: DiscoverySet, found: Discovered, patients: int) -> None:
+    curves, count = sampled.curves, found.sources.count
+    draft.facts |= {
+        "weights": "signed",
+        "variables": dict(sorted(curves.variables["kind"].value_counts().rows())),
+        "variables_too_rare": sampled.rare,
+        "window_days": curves.window,
+        "spacing_days": sampled.spacing,
+        "cross_sections": sampled.matrix.shape[0],
+        "patterns": found.patterns,
+        "steps": found.steps,
+    }
+    if sampled.constant:
+        named = listing(sampled.constant[:10]) + (", among others" if len(sampled.constant) > 10 else "")
+        draft.warn(f"Constant variables were dropped, as they cannot show a source: {named}.")
+    if sampled.beyond_limit:
+        draft.warn(f"Only the {MOST_VARIABLES:,} commonest variables were used. --grouping makes fewer.")
+    if unsettled := count - int(found.checks["converged"].sum()):
+        draft.warn(
+            f"ICA did not converge: {unsettled:,} of the {count:,} sources still moved after {found.steps:,} steps, "
+            "and are marked in the catalogue. Nearly Gaussian sources cannot be told apart: lower --sources, or "
+            "raise --max-iter."
+        )
+    if patients < AMPLE_PATIENTS * count:
+        draft.warn(f"There are few patients for {count:,} sources, so many will be chance. Lower --sources.")
+    if found.withheld:
+        draft.warn(
+            f"Withheld: {counted(found.withheld, 'source')} in which a single patient made most of the variation, "
+            "as its signature would show that patient's record."
+        )
