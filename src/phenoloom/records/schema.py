@@ -102,4 +102,5 @@ class Provenance:
 
 
 def years_between(start: pl.Expr, end: pl.Expr) -> pl.Expr:
-    return (end - start).dt.total_seconds() / (86_400 * DAYS_PER_YEAR)
+    # Rounding brings a stated age of 80 back as 80, where the division alone gives 79.999...
+    return ((end - start).dt.total_seconds() / (86_400 * DAYS_PER_YEAR)).round(10)

@@ -89,7 +89,7 @@ def _links(overlap: pl.DataFrame, studies: Mapping[str, ResultData]) -> pl.DataF
     )
     strength = pl.when(signed).then(pl.col("correlation").abs()).otherwise("correlation")
     links = overlap.filter(strength >= _OVERLAPS, pl.col("q") < 0.05)
-    links = links.filter(pl.col("first_study", "second_study").is_in(list(studies)))
+    links = links.filter(pl.all_horizontal(pl.col("first_study", "second_study").is_in(list(studies))))
     first, second = ([name(*row[start : start + 3]) for row in links.iter_rows()] for start in (0, 3))
     links = links.with_columns(
         first=pl.Series(first, dtype=pl.String), second=pl.Series(second, dtype=pl.String)
