@@ -24,7 +24,7 @@ def cut_at_end(records: Records, at: pl.Expr | None = None) -> Records:
     """Everyone, cut `at` a time or, where that is null, at their record's end. An empty record has no age."""
     at = pl.col("end") if at is None else pl.coalesce(at, "end")
     dated = records.with_columns(pl.when(at.is_not_null()).then("birth").alias("birth"))
-    return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TABLES, TIME)))
+    return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TIME)))
 
 
 def _units(shard: Shard) -> pl.DataFrame:

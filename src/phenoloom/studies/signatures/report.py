@@ -219,7 +219,7 @@ def _methods(result: ResultData) -> str:
 
 
 _APPLIED = (
-    "A saved model of signatures (Lasko et al., 2025) was applied with its own scaling and calibration. "
-    "Each record was cut at the patient's date before any curve was drawn: the date in --labels or --at, else the "
+    "A saved model of signatures (Lasko et al., 2025) was applied with its own scaling and calibration. Each "
+    "record was cut at the patient's date before any curve was drawn: the date in --labels or --at, else the "
     "first index code where the study had one, else the end of the record."
 )
