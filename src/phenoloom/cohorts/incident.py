@@ -4,21 +4,24 @@ Both designs give rows of `key`, `lead`, `index_date`, `label` and `date`: the l
 `lead` years and a day before the index date.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from phenoloom.cohorts.cohort import Cohort
-from phenoloom.cohorts.events import CLINICAL_TABLES, matching_events, occurrences
-from phenoloom.cohorts.outcome_window import Window, days_from
+from phenoloom.cohorts.events import CLINICAL_TABLES, code_set, matching_events, occurrences
+from phenoloom.cohorts.outcome_window import Window, days_from, is_followed
 from phenoloom.cohorts.windows import Windows, day_number, map_rows
 from phenoloom.records.schema import DAYS_PER_YEAR, TABLES, TIME, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.seeds import keyed_uniform, mix
+from phenoloom.settings.cohort import CohortSettings
+from phenoloom.vocab.code_rules import Rule
 from phenoloom.vocab.code_sets import CodeSet
 
 NEXT_YEAR = Window(0, 364)
@@ -29,7 +32,7 @@ _date, _index = pl.col("date"), pl.col("index_date")
 
 
 @dataclass(frozen=True)
-class Threshold:
+class _Threshold:
     """A cohort option, as the time of a patient's `count`-th event: they enter then, or they leave."""
 
     codes: CodeSet | None  # days with these codes; without, all clinical events
@@ -51,8 +54,28 @@ class Threshold:
         )
 
 
-def with_thresholds(records: Records, thresholds: Sequence[Threshold]) -> Records:
-    """Add `enters` and `leaves`: a prediction is made from the first of these days, and before the second."""
+def by_earlier_events(cohort: Cohort, settings: CohortSettings) -> Cohort:
+    """The cohort options that read events, as they stood on the date of each prediction.
+
+    This adds `enters` and `leaves`: a prediction is made from the first of these days, and before the second.
+    """
+    thresholds = []
+    if settings.include is not None:
+        thresholds.append(_Threshold(code_set(settings.include), settings.min_count, enters=True))
+    if settings.exclude is not None:
+        thresholds.append(_Threshold(code_set(settings.exclude), 1, enters=False))
+    if settings.min_events:
+        thresholds.append(_Threshold(None, settings.min_events, enters=True))
+    if settings.max_events is not None:
+        thresholds.append(_Threshold(None, settings.max_events + 1, enters=False))
+    cohort = replace(cohort, records=_with_thresholds(cohort.records, thresholds))
+    if not thresholds:
+        return cohort
+    rule = "Meets the options on codes and events on some day"
+    return cohort.require(rule, is_in_cohort(pl.max_horizontal("enters", "start")))
+
+
+def _with_thresholds(records: Records, thresholds: Sequence[_Threshold]) -> Records:
     never, always = pl.lit(datetime.max, TIME), pl.lit(datetime.min, TIME)
     times = [(each.enters, pl.lit(records.gather(each.times)["time"])) for each in thresholds]
     return records.with_columns(
@@ -70,17 +93,20 @@ def is_undiagnosed(date: pl.Expr) -> pl.Expr:
     return (days_from(date, pl.col("first_code")) > 0).fill_null(True)
 
 
-def is_followed(date: pl.Expr) -> pl.Expr:
-    alive = (days_from(date, pl.col("death")) >= 0).fill_null(True)
-    return alive & (days_from(date, pl.col("vital_end")) >= 0)
-
-
 @dataclass(frozen=True)
 class IncidentDesign:
     outcome: CodeSet
     confirmations: int  # days with the outcome's codes that make a case
     washout: float  # years of follow-up that a prediction needs
     window: float  # years of the record that it sees
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"outcome": vars(self.outcome)}
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "IncidentDesign":
+        rules = tuple(Rule(*rule) for rule in saved["outcome"]["rules"])
+        return cls(**{**saved, "outcome": CodeSet(saved["outcome"]["description"], rules)})
 
     @property
     def window_days(self) -> int:
@@ -110,7 +136,8 @@ class IncidentDesign:
         self, patients: pl.DataFrame, leads: Sequence[int], end_of_data: datetime | None
     ) -> pl.DataFrame:
         """`at_dates`, on each 31 December."""
-        years = pl.int_ranges(pl.col("start").dt.year(), pl.col("vital_end").dt.year() + 1)
+        last = pl.min_horizontal("vital_end", "death", "first_code", pl.lit(end_of_data, TIME))
+        years = pl.int_ranges(pl.col("start").dt.year(), last.dt.year() + 1)
         dates = patients.select("key", year=years).explode("year", empty_as_null=False).drop_nulls()
         return self.at_dates(patients, dates.select("key", date=pl.date("year", 12, 31)), leads, end_of_data)
 
@@ -119,19 +146,18 @@ class IncidentDesign:
     ) -> pl.DataFrame:
         """The model as it would be used: whoever is undiagnosed and followed on the index date.
 
-        The label is a confirmed onset in the year from then, and `weight` makes up for those lost in it.
+        The label is a confirmed onset in the year from then. Those lost in that year are left out, and
+        `weight` makes up for them.
         """
         asked = dates.join(patients.select("key", *_TIMES), on="key", maintain_order="left")
         asked = asked.filter(self.has_history(_date), is_in_cohort(_date))
         parts = []
         for lead in leads:
-            rows = asked.with_columns(
-                lead=lead, index_date=(_date + pl.duration(days=1)).dt.offset_by(f"{lead}y")
-            )
+            rows = at_lead(asked, lead)
             at_risk = is_followed(_index) & is_undiagnosed(_index - pl.duration(days=1))
             rows = rows.filter(at_risk, NEXT_YEAR.fits(_index, end_of_data))
             parts.append(rows.select(_ROW).hstack(NEXT_YEAR.labels(rows, _index, pl.col("onset"))))
-        return pl.concat(parts)
+        return pl.concat(parts).drop_nulls("label")
 
     def case_control(self, records: Records, leads: Sequence[int], seed: int) -> pl.DataFrame:
         """The paper's design: cases on the day of their onset, and the never diagnosed at one encounter."""
@@ -166,6 +192,11 @@ class IncidentDesign:
 
 _TIMES = ("start", "death", "vital_end", "first_code", "onset", "enters", "leaves")
 _ROW = ("key", "date", "lead", "index_date")
+
+
+def at_lead(rows: pl.DataFrame, lead: int) -> pl.DataFrame:
+    """Rows with a `date`, with the `lead` and the `index_date` that it reaches."""
+    return rows.with_columns(lead=lead, index_date=(_date + pl.duration(days=1)).dt.offset_by(f"{lead}y"))
 
 
 def _draws(rows: pl.DataFrame, seed: int, purpose: str) -> pl.Series:
@@ -214,11 +245,13 @@ def _care_in_windows(shard: Shard, rows: pl.DataFrame, days: int) -> pl.DataFram
     return pl.DataFrame({"encounters": encounters, "notes": last - first >= NOTE_DAYS_APART})[windows.of_row]
 
 
-def with_care(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
-    """The rows in the order of `key`, with their window's `encounters` and whether its `notes` are enough.
+def described(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
+    """The rows in the order of `key`, with patient_id, sex, race and the `age` on the index date.
 
-    An encounter is a day with any event.
+    Each also gets its window's `encounters` (days with any event), and whether it has enough `notes`.
     """
     rows = rows.sort("key", "date", "lead", maintain_order=True)
     care = map_rows(records, rows.select("key", "date"), partial(_care_in_windows, days=days))
-    return rows.hstack(pl.concat(care))
+    people = records.patients.select("key", "patient_id", "sex", "race", "birth", "^split$")
+    rows = rows.hstack(pl.concat(care)).join(people, on="key", maintain_order="left")
+    return rows.with_columns(age=years_between(pl.col("birth"), _index.cast(TIME))).drop("birth")

@@ -6,16 +6,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from phenoloom.cohorts.windows import day_number
 from phenoloom.features.plausible import Bounds
-from phenoloom.features.variables import with_variables
+from phenoloom.features.series import in_units
 from phenoloom.records.store import Records, Shard
 from phenoloom.text.terms import TermSource
 from phenoloom.vocab.grouping import Grouping
-from phenoloom.vocab.units import conversion
 
 CODED_TABLES = {"diagnoses": "diagnosis", "procedures": "procedure", "medications": "drug", "labs": "lab"}
 TERM, RELATIVE = "term:", "relative_"  # as in term:gout and relative_immediate:gout
@@ -27,6 +27,21 @@ class TimelineReader:
     bounds: Bounds
     units: Mapping[str, str]  # that each lab test's values are wanted in
     terms: TermSource | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "grouping": self.grouping.to_json(),
+            "bounds": self.bounds.to_json(),
+            "units": self.units,
+            "terms": self.terms and self.terms.to_json(),
+        }
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "TimelineReader":
+        terms = saved["terms"] and TermSource.from_json(saved["terms"])
+        return cls(
+            Grouping.from_json(saved["grouping"]), Bounds.from_json(saved["bounds"]), saved["units"], terms
+        )
 
     def read(self, shard: Shard) -> pl.DataFrame:
         """A row for each `key`, `variable` and `day`, with the day on which it was `known`, and a lab's `value`."""
@@ -41,19 +56,10 @@ class TimelineReader:
     def _coded(self, shard: Shard, table: str) -> pl.DataFrame:
         events = shard.scan(table).collect()
         if table == "labs":
-            events = self.bounds.clean(self._in_units(events))
-        return with_variables(events, table, self.grouping).select(
+            events = self.bounds.clean(in_units(events, self.units))
+        return self.grouping.with_variables(table, events).select(
             "patient_id", "variable", "^value$", day=day_number("time"), known=day_number("time")
         )
-
-    def _in_units(self, labs: pl.DataFrame) -> pl.DataFrame:
-        """A value in a unit that cannot be converted is missing. One without a unit is taken as it is."""
-        for code, unit in labs.select("code", "unit").drop_nulls().unique().iter_rows():
-            if self.units.get(code, unit) != unit:
-                factor, offset = conversion(code, unit, self.units[code]) or (None, None)
-                converted = pl.col("value") * pl.lit(factor, pl.Float64) + pl.lit(offset, pl.Float64)
-                labs = labs.with_columns(value=pl.when(code=code).then(converted).otherwise("value"))
-        return labs
 
 
 def _affirmed(terms: pl.DataFrame) -> pl.DataFrame:
@@ -78,9 +84,9 @@ class Timelines:
     def path(self, shard: Shard) -> Path:
         return self.folder / f"{shard.patients['shard'].first()}.parquet"
 
-    def of(self, shard: Shard) -> pl.DataFrame:
-        """The timelines of the shard's patients, as `TimelineReader.read` gives them."""
-        wanted = pl.col("key").is_in(shard.patients["key"].implode())
+    def of(self, shard: Shard, keys: pl.Series | None = None) -> pl.DataFrame:
+        """The timelines of the shard's patients, or of those with these keys, as `TimelineReader.read` gives them."""
+        wanted = pl.col("key").is_in((shard.patients["key"] if keys is None else keys).implode())
         return pl.scan_parquet(self.path(shard), glob=False).filter(wanted).collect()
 
 

@@ -1,13 +1,15 @@
 """Features of windows: distinct days with each variable and term cluster, and summaries of lab values."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from phenoloom.cohorts.windows import Windows
+from phenoloom.cohorts.windows import Windows, map_rows
+from phenoloom.features.timelines import Timelines
+from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 
 # `kind` is diagnosis, procedure, drug, lab, term, relative or cluster. `cluster` is a term's cluster variable.
@@ -28,6 +30,7 @@ _MEASURED_ZERO = 1e-30
 @dataclass(frozen=True)
 class WindowFeatures:
     variables: pl.DataFrame  # VARIABLES
+    days: int  # in a window
 
     @cached_property
     def _numbered(self) -> pl.DataFrame:
@@ -50,8 +53,23 @@ class WindowFeatures:
         tested = pl.when(kind="lab").then(pl.col("label") + " (days tested)").otherwise("label")
         return pl.concat([named.with_columns(label=tested, summary=pl.lit("days")), summaries]).drop("mean")
 
-    def matrix(self, timelines: pl.DataFrame, windows: Windows) -> sparse.csr_array:
-        """Windows x features, from one shard's timelines."""
+    def of_rows(self, records: Records, timelines: Timelines, rows: pl.DataFrame) -> sparse.csr_array:
+        """Rows x features, for rows of `key` and `date` in the order of `key`."""
+        parts = map_rows(records, rows.select("key", "date"), partial(self._of_rows, timelines=timelines))
+        return sparse.vstack(parts, format="csr")
+
+    def _of_rows(self, shard: Shard, rows: pl.DataFrame, timelines: Timelines) -> sparse.csr_array:
+        matrix, of_row = self.of_windows(shard, rows, timelines)
+        return matrix[of_row]
+
+    def of_windows(
+        self, shard: Shard, rows: pl.DataFrame, timelines: Timelines
+    ) -> tuple[sparse.csr_array, Array]:
+        """The features of the distinct windows among a shard's rows, and each row's window."""
+        windows = Windows.of(rows, self.days)
+        return self._matrix(timelines.of(shard, rows["key"].unique()), windows), windows.of_row
+
+    def _matrix(self, timelines: pl.DataFrame, windows: Windows) -> sparse.csr_array:
         events = timelines.join(self._numbered, on="variable", maintain_order="left").drop("variable")
         clusters = events.drop_nulls("cluster_column").group_by("key", "day", column="cluster_column")
         days = pl.concat([events, clusters.agg(pl.col("known").min())], how="diagonal")

@@ -26,4 +26,4 @@ class OnsetSettings(TextSettings, StudySettings):
     window: float = option(2.0, "How much of the record the features count.", "YEARS", ge=0.25, le=50)
     washout: float = option(2.0, "Follow-up free of the outcome before a prediction.", "YEARS", ge=0, le=50)
     grouping: Codes = option("ccs", "How codes and drugs become variables.", "ccs|ccsr|none|FILE")
-    finalists: int = option(2, "How many of LightGBM's 54 settings are trained in full.", "N", ge=1, le=54)
+    finalists: int = option(1, "How many of LightGBM's 54 settings are trained in full.", "N", ge=1, le=54)

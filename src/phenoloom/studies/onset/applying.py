@@ -1,0 +1,167 @@
+"""Scoring new patients with a saved model, and validating it where they have outcomes."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.events import code_set
+from phenoloom.cohorts.incident import at_lead, by_earlier_events, described, is_in_cohort, is_undiagnosed
+from phenoloom.cohorts.labels import read_labels
+from phenoloom.cohorts.outcome_window import data_end, is_followed
+from phenoloom.evaluate.calibration import calibrate, log_odds
+from phenoloom.features.timelines import Timelines, read_timelines, variable_tally
+from phenoloom.features.windows import NOTE_KINDS
+from phenoloom.records.store import Records
+from phenoloom.results.data import ResultData
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.errors import InputError, Unsupported
+from phenoloom.runtime.progress import step
+from phenoloom.settings.apply import ApplySettings
+from phenoloom.studies.onset.evaluation import add_yearly, patient_scores
+from phenoloom.studies.onset.model import OnsetModel
+from phenoloom.studies.onset.recruitment import at_all_leads, recruitment_list, with_last_day
+from phenoloom.studies.onset.training import FEWEST_CASES
+from phenoloom.studies.onset.vocabulary import term_table
+from phenoloom.studies.parts.drift import add_drift
+from phenoloom.studies.parts.prediction import recalibrate
+
+_date = pl.col("date")
+
+
+def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draft:
+    assert result.model is not None
+    if records.provenance.time_kind == "none":
+        raise Unsupported("This model counts the days in a window of each record, and the data has no dates.")
+    if settings.labels is not None and settings.at is not None:
+        raise InputError("--labels gives each prediction's date, so leave --at out.")
+    draft = Draft("onset", settings, records)
+    model = _for_this_data(draft, OnsetModel.load(result.model), records, settings)
+    draft.facts |= {"outcome": model.design.outcome.description, "leads": list(model.leads)}
+    everyone = Cohort.of(records).by_description(settings)
+    everyone = by_earlier_events(model.design.with_onsets(everyone), settings)
+    records = everyone.records
+    cohort, rows = _asked(everyone, model, settings)
+    draft.attrition(cohort.attrition)
+
+    step("Reading codes and notes")
+    with read_timelines(records, model.reader) as timelines:
+        _add_drift(draft, model, records, timelines)
+        step("Scoring")
+        scored = model.score(records, timelines, rows)
+        if settings.labels is not None:
+            tested = scored
+        else:
+            tested = model.score(records, timelines, _with_outcomes(cohort, records, model, settings))
+            ready = scored.filter("current", ~pl.col("short_record"))
+            draft.patients["recruitment"] = recruitment_list(model, records, timelines, ready)
+    if scored["short_record"].any():
+        draft.warn(
+            f"Some records are shorter than the {model.design.washout:g} years that the model was built on, so "
+            "their risks may be too low. The scores mark them in short_record."
+        )
+    add_yearly(draft, model, tested)
+    if settings.at is not None:
+        known = tested.select("key", "lead", "label", "weight")
+        scored = scored.join(known, on=["key", "lead"], how="left", maintain_order="left")
+    elif settings.labels is None:
+        draft.patients["validation"] = patient_scores(tested)
+    draft.patients["scores"] = patient_scores(
+        _recalibrated(draft, scored, tested) if settings.recalibrate else scored
+    )
+    return draft
+
+
+def _for_this_data(draft: Draft, model: OnsetModel, records: Records, settings: ApplySettings) -> OnsetModel:
+    if settings.outcome is not None:
+        model = replace(model, design=replace(model.design, outcome=code_set(settings.outcome)))
+    if (terms := model.reader.terms) is None:
+        return model
+    if (table := term_table(records, terms.table)) is None:
+        draft.warn("This data has no notes or terms, so its risks come from the model without notes.")
+    return replace(model, reader=replace(model.reader, terms=replace(terms, table=table) if table else None))
+
+
+def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tuple[Cohort, pl.DataFrame]:
+    """Who is scored, and their rows: on the labels' dates, on the day of --at, or as each record ends."""
+    records = everyone.records
+    if settings.labels is not None:
+        labels = read_labels(settings.labels, records, settings).select(
+            "patient_id", _date.dt.date(), "label"
+        )
+        dates = records.patients.join(labels.unique(), on="patient_id").with_columns(current=False)
+        rules = {"Has a label": pl.lit(True)}
+    elif settings.at is not None:
+        begun = everyone.until(settings.at, "--at").records.patients["key"]
+        dates = records.patients.with_columns(date=settings.at, current=True)
+        rules = {
+            "Alive and followed on the day of --at": pl.col("key").is_in(begun.implode()) & is_followed(_date)
+        }
+    else:
+        dates = with_last_day(records).patients
+        rules = {"Has a dated record": pl.col("end").is_not_null()}
+    rules[f"No {model.design.outcome.description} by the date of the prediction"] = is_undiagnosed(_date)
+    if not dates.select(is_in_cohort(_date).all()).item():
+        rules["Meets the options on codes and events then"] = is_in_cohort(_date)
+    cohort = everyone
+    for rule, kept in rules.items():
+        dates = dates.filter(kept)
+        cohort = cohort.require(rule, pl.col("key").is_in(dates["key"].implode()))
+    dates = dates.select("key", "date", "current", "^label$", short_record=~model.design.has_history(_date))
+    if settings.labels is None:
+        return cohort, at_all_leads(records, model, dates)
+    rows = at_lead(dates.with_columns(weight=1.0), min(model.leads))
+    return cohort, described(records, rows, model.design.window_days)
+
+
+def _with_outcomes(
+    cohort: Cohort, records: Records, model: OnsetModel, settings: ApplySettings
+) -> pl.DataFrame:
+    """The rows to validate on: those of the day of --at, or else of every year. Without a case there are none."""
+    design, leads, end = model.design, list(model.leads), data_end(records)
+    if settings.at is not None:
+        dates = cohort.records.patients.select("key", date=settings.at)
+        rows = design.at_dates(records.patients, dates, leads, end)
+    else:
+        rows = design.yearly(records.patients, leads, end)
+    return described(records, rows.filter(pl.col("label").sum() > 0), design.window_days)
+
+
+def _add_drift(draft: Draft, model: OnsetModel, records: Records, timelines: Timelines) -> None:
+    """Of the variables that the trees use, or of all where this data can have none of those."""
+    variables = model.features.variables.filter(pl.col("kind") != "cluster")
+    structured = variables.filter(~pl.col("kind").is_in(NOTE_KINDS))
+    if model.reader.terms is None and structured.height:
+        variables = structured
+    names = model.features.columns["variable"]
+    split_on = pl.concat(
+        names[each.columns] for lead in model.leads.values() for each in lead.scorers.values()
+    )
+    used = variables.filter(pl.any_horizontal(pl.col("variable", "cluster").is_in(split_on.implode())))
+    saved = (used if used.height else variables).select(
+        "variable", "label", saved_share="share", saved_mean="mean", saved_sd="sd"
+    )
+    if saved.is_empty():
+        return
+    tally = variable_tally(records, timelines).select(
+        "variable", "patients", mean=pl.when(pl.col("measured") >= draft.min_cell).then("mean")
+    )
+    table = saved.join(tally, on="variable", how="left", maintain_order="left")
+    add_drift(draft, table.with_columns(pl.col("patients").fill_null(0)), len(records))
+
+
+def _recalibrated(draft: Draft, scored: pl.DataFrame, tested: pl.DataFrame) -> pl.DataFrame:
+    parts = []
+    for (lead,), rows in scored.group_by("lead", maintain_order=True):
+        known = tested.filter(lead=lead)
+        if min(known.filter(label=label).height for label in (0, 1)) < FEWEST_CASES["validation"]:
+            draft.leave_out(f"Recalibration at lead {lead}", "This data has too few known outcomes for it.")
+        else:
+            label, risk, weight = (known[name].to_numpy() for name in ("label", "risk", "weight"))
+            if lead == draft.facts["lead"]:
+                fitted = recalibrate(draft, label, risk, weight)
+            else:
+                fitted = calibrate(log_odds(risk), label, weight)
+            rows = rows.with_columns(risk_recalibrated=fitted.risk(log_odds(rows["risk"].to_numpy())))
+        parts.append(rows)
+    return pl.concat(parts, how="diagonal")

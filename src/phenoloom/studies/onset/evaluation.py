@@ -1,0 +1,173 @@
+"""Testing the models: at yearly dates, as they would be used, and in the paper's case-control design.
+
+A longer lead's patients are among a shorter one's, so exact counts at two leads would give a small one by
+subtraction. Only the shortest lead has exact counts and curves; tables by lead are rounded.
+"""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy import sparse
+
+from phenoloom.evaluate.baselines import ceiling_risk
+from phenoloom.evaluate.calibration import Logistic, log_odds
+from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference
+from phenoloom.evaluate.intervals import UNKNOWN
+from phenoloom.features.timelines import Timelines
+from phenoloom.records.store import Records
+from phenoloom.results.disclosure import is_small
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.seeds import keyed_uniform, mix
+from phenoloom.studies.onset.model import CODES, FLAG, NOTES, RISK, OnsetModel
+from phenoloom.studies.onset.thresholds import AgeThresholds
+from phenoloom.studies.parts.prediction import CEILING, FLOOR, Predictor, add_prediction
+
+NAMES = {NOTES: "With notes", CODES: "Without notes"}
+# The ceiling learns from at most so many yearly cases, and from so many other rows for each.
+_CEILING_CASES, _CEILING_CONTROLS = 10_000, 5
+
+
+def rounded(count: int, min_cell: int) -> int | None:
+    """A count to the nearest multiple of `min_cell` less one, unless it is small."""
+    base = max(1, min_cell - 1)
+    return None if is_small(count, min_cell) else max(round(count / base), 2 * (0 < count < 2 * base)) * base
+
+
+def patient_scores(scored: pl.DataFrame) -> pl.DataFrame:
+    names = "patient_id lead date index_date split label weight risk risk_baseline risk_floor".split()
+    names += ["risk_recalibrated", *FLAG.values(), "notes", "short_record"]
+    return scored.select(name for name in names if name in scored.columns).sort("patient_id", "lead", "date")
+
+
+def ceiling(
+    model: OnsetModel, records: Records, timelines: Timelines, yearly: pl.DataFrame, seed: int
+) -> Array:
+    """The ceiling's risk for the shortest lead's test rows: LightGBM straight on yearly rows, without matching."""
+    rows = yearly.filter(lead=min(model.leads))
+    label, known = rows["label"].to_numpy() == 1, (rows["split"] != "test").to_numpy()
+    cases = min(_CEILING_CASES, (known & label).sum())
+    wanted = np.where(
+        label, cases / (known & label).sum(), _CEILING_CONTROLS * cases / (known & ~label).sum()
+    )
+    draw = keyed_uniform(rows["key"].to_numpy() ^ mix(rows["date"].to_physical().to_numpy()), seed, "ceiling")
+    rows = rows.with_columns(known=known, chance=wanted.clip(max=1)).filter(~known | (draw < wanted))
+    plain = (model.features.columns["kind"] != "cluster").arg_true().to_numpy()
+    people = rows.select("age", pl.col("sex") == "M", "encounters").cast(pl.Float32).fill_null(0).to_numpy()
+    x = sparse.csr_matrix(sparse.hstack([model.features.of_rows(records, timelines, rows)[:, plain], people]))
+    label, known, keys, weight, chance = (
+        rows[n].to_numpy() for n in ("label", "known", "key", "weight", "chance")
+    )
+    risk = ceiling_risk(x, label, known, keys, seed, weight)[~known]
+    # Sampling multiplied the odds by the ratio of the two chances.
+    sampling = chance[label == 1][0] / chance[label == 0][0]
+    return np.asarray(risk / (risk + (1 - risk) * sampling))
+
+
+def _outcomes(rows: pl.DataFrame) -> Outcomes:
+    return Outcomes.of(*(rows[name].to_numpy() for name in ("label", "weight", "key")))
+
+
+def _figures(rows: pl.DataFrame, score: str, flagged: str | None, min_cell: int) -> dict[str, Any]:
+    outcomes = _outcomes(rows)
+    figures = {
+        "cases_rounded": rounded(int(outcomes.label.sum()), min_cell),
+        **auc(outcomes, rows[score].to_numpy()).columns("auc"),
+    }
+    measures = {}
+    if flagged and outcomes.has_both_classes:
+        flags = rows[flagged].to_numpy()
+        if not is_small(np.bincount(2 * outcomes.label + flags), min_cell).any():
+            measures = at_threshold(outcomes, flags)
+    return (
+        figures | measures.get("ppv", UNKNOWN).columns("ppv") | measures.get("lift", UNKNOWN).columns("lift")
+    )
+
+
+def _calibration(rows: pl.DataFrame, risk: str, min_cell: int) -> dict[str, float]:
+    outcomes, risks = _outcomes(rows), rows[risk].to_numpy()
+    shown = outcomes.has_both_classes and not is_small(np.bincount(outcomes.label), min_cell).any()
+    if not shown:
+        return UNKNOWN.columns("observed") | dict.fromkeys(("mean_risk", "calibration_slope"), np.nan)
+    return outcomes.share(outcomes.label).columns("observed") | {
+        "mean_risk": float(np.average(risks, weights=outcomes.weight)),
+        "calibration_slope": Logistic.fit(log_odds(risks), outcomes.label, outcomes.weight).coefficients[1],
+    }
+
+
+def _gain(rows: pl.DataFrame, score: str, other: str) -> dict[str, float]:
+    gain, p = auc_difference(_outcomes(rows), rows[score].to_numpy(), rows[other].to_numpy())
+    return {**gain.columns("gain"), "p": p}
+
+
+def _publish(draft: Draft, name: str, rows: list[dict[str, Any]]) -> None:
+    table = pl.DataFrame(rows, infer_schema_length=None, schema_overrides={"cases_rounded": pl.Int64})
+    rates = pl.selectors.matches("^(ppv|lift|observed|mean_risk|calibration_slope|p$)")
+    draft.table(
+        name, table.with_columns(rates.round_sig_figs(2), pl.selectors.matches("^(auc|gain)").round(4))
+    )
+
+
+def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Array | None = None) -> None:
+    """Each model at each lead. A model's `gain` in AUC is over the next simpler one, on the same rows."""
+    table, with_notes = [], []
+    for lead in test["lead"].unique().sort():
+        rows = test.filter(lead=lead)
+        names = [NOTES, CODES] if NOTES in model.leads[lead].scorers and rows["notes"].any() else [CODES]
+        models = [*((NAMES[name], RISK[name], FLAG[name]) for name in names), (FLOOR, "risk_floor", None)]
+        for at, (name, risk, flagged) in enumerate(models):
+            gain = _gain(rows, risk, models[at + 1][1]) if flagged else {}
+            figures = (
+                _figures(rows, risk, flagged, draft.min_cell)
+                | gain
+                | _calibration(rows, risk, draft.min_cell)
+            )
+            table.append({"lead": lead, "model": name, **figures})
+        if NOTES in names:
+            noted = rows.filter("notes")
+            share = {"lead": lead, "share_with_notes": round(20 * noted.height / rows.height) / 20}
+            cases = rounded(int(noted["label"].sum()), draft.min_cell)
+            with_notes.append(share | {"cases_rounded": cases} | _gain(noted, "risk", "risk_baseline"))
+        if "auc" not in draft.metrics:
+            _headline(draft, rows, NOTES in names, ceiling)
+    if table:
+        _publish(draft, "leads", table)
+    else:
+        draft.metrics |= {"auc": None, "auc_baseline": None}
+        draft.leave_out("AUC", "No patient to test on has a known outcome in the year that is predicted.")
+    if with_notes:
+        _publish(draft, "gain_with_notes", with_notes)
+
+
+def _headline(draft: Draft, rows: pl.DataFrame, notes: bool, ceiling: Array | None) -> None:
+    predictors = [Predictor(NAMES[NOTES if notes else CODES], "study", rows["risk"].to_numpy())]
+    if notes:
+        predictors.append(Predictor(NAMES[CODES], "baseline", rows["risk_baseline"].to_numpy()))
+    predictors.append(Predictor(FLOOR, "floor", rows["risk_floor"].to_numpy()))
+    if ceiling is not None and len(ceiling):
+        predictors.append(Predictor(CEILING, "ceiling", ceiling))
+    draft.facts["lead"] = rows["lead"][0]
+    add_prediction(draft, rows, predictors, flagged=rows[FLAG[NOTES if notes else CODES]].to_numpy())
+    if not notes:  # The model is its own baseline.
+        draft.metrics |= {
+            f"auc_baseline{end}": draft.metrics.get(f"auc{end}") for end in ("", "_low", "_high")
+        }
+
+
+def add_case_control(draft: Draft, model: OnsetModel, held_out: pl.DataFrame) -> None:
+    """The paper's figures: raw scores, on unmatched cases and controls who meet the note rule."""
+    table = []
+    for lead, fitted in model.leads.items():
+        names = [name for name in (NOTES, CODES) if name in fitted.scorers]
+        rows = held_out.filter(pl.col("notes") | (NOTES not in names), lead=lead)
+        test = rows.filter(split="test")
+        for name in names:
+            score = f"score_{name}"
+            limits = AgeThresholds.fit(rows.filter(split="validation"), score, draft.min_cell)
+            test = test.with_columns(flagged=limits.flags(test["age"].to_numpy(), test[score].to_numpy()))
+            gain = _gain(test, score, "score_codes") if name == NOTES else {}
+            table.append(
+                {"lead": lead, "model": NAMES[name]} | _figures(test, score, "flagged", draft.min_cell) | gain
+            )
+    _publish(draft, "case_control", table)
