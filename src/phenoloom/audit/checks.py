@@ -1,7 +1,7 @@
 """The data audit: what the records hold, and what looks wrong in them."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -25,6 +25,7 @@ _FAULTS = {
     "reversed": ("ends before starts", "Rows of {} end before they start.", _NEGLIGIBLE),
 }
 _OLDEST = 115
+_NOTICED = "noticed in reading"
 
 
 @dataclass(frozen=True)
@@ -91,13 +92,17 @@ def _lab_tests(sums: Survey, names: Mapping[str, str]) -> Iterator[Test]:
 
 def _reading_concerns(provenance: Provenance, tables: Collection[str]) -> Iterator[Concern]:
     """These describe the whole dataset, also in the audit of a cohort."""
-    for table, reason, rows in map(astuple, provenance.rejected):
-        if table in (*tables, "patients"):
-            many = rows > _NEGLIGIBLE * provenance.events.get(table, 0)
-            yield Concern("rejected rows", table, f"Rows of {table} were left out: {reason}.", rows, many)
-    for table, reason, rows in map(astuple, provenance.noticed):
-        if table in (*tables, "patients"):
-            yield Concern("noticed in reading", table, f"In {table}: {reason}.", rows, warning=False)
+    read = (*tables, "patients")
+    for count in provenance.rejected:
+        if (table := count.table) in read:
+            many = count.rows > _NEGLIGIBLE * provenance.events.get(table, 0)
+            message = f"Rows of {table} were left out: {count.reason}."
+            yield Concern("rejected rows", table, message, count.rows, many)
+    for count in provenance.noticed:
+        if count.table in read:
+            yield Concern(_NOTICED, count.table, f"In {count.table}: {count.reason}.", count.rows, False)
+        elif count.table not in TABLES:  # rows that no table holds may be just what a study lacks
+            yield Concern(_NOTICED, count.table, f"In the source: {count.reason}.", count.rows, False)
 
 
 def _patient_concerns(records: Records) -> Iterator[Concern]:

@@ -5,7 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.lib.stride_tricks import sliding_window_view
 
 from phenoloom.audit.concerns import Concern
 
@@ -25,13 +27,19 @@ def _sharpest_step(levels: Sequence[float], noise: float) -> _Step | None:
 
     A move is four times the wobble on either side of it, which a steady trend never is.
     """
-    steps = []
-    for at in range(2, len(levels) - 2):
-        before, after = levels[max(0, at - 3) : at], levels[at + 1 : at + 4]
-        old, new = median(before), median(after)
-        if abs(new - old) > 4 * max(max(before) - min(before), max(after) - min(after), 2 * noise):
-            steps.append(_Step(at + (abs(levels[at] - old) < abs(levels[at] - new)), old, new))
-    return max(steps, key=lambda step: abs(step.after - step.before), default=None)
+    if len(levels) < 5:
+        return None
+    series = np.array(levels, dtype=float)
+    # Each period's stretch of three before it and after it, which the series' own ends fill out.
+    low, middle, high = np.sort(sliding_window_view(np.pad(series, 1, "edge"), 3)).T
+    at = np.arange(2, len(series) - 2)
+    old, new, wobble = middle[at - 2], middle[at + 2], high - low
+    moves = np.abs(new - old)
+    moves[moves <= 4 * np.maximum(np.maximum(wobble[at - 2], wobble[at + 2]), 2 * noise)] = 0
+    if not moves[best := moves.argmax()]:
+        return None
+    late = abs(series[at[best]] - old[best]) < abs(series[at[best]] - new[best])
+    return _Step(int(at[best] + late), float(old[best]), float(new[best]))
 
 
 def _count_step(counts: Sequence[float], clumping: float, least: float) -> tuple[int, str] | None:

@@ -1,7 +1,7 @@
 """One pass over the shards, which leaves small tables of sums for the checks to read."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache, partial, reduce
 
 import polars as pl
 
@@ -24,6 +24,7 @@ _KEYS = {
     "levels": ["code", "quarter"],  # patients, and their labs' median and spread, both times patients
 }
 
+_OF_PATIENT = ("birth", "age_masked", "death", "start")
 _time = pl.col("time")
 _rows = pl.len().cast(pl.Int64).alias("rows")
 _patients = pl.col("row").n_unique().cast(pl.Int64).alias("patients")
@@ -31,8 +32,22 @@ _patients = pl.col("row").n_unique().cast(pl.Int64).alias("patients")
 
 def survey(records: Records, tables: Sequence[str]) -> Survey:
     """A table of sums is absent where the data has nothing to put in it."""
-    step = partial(_survey, tables=tables, calendar=records.provenance.time_kind == "calendar")
-    return sum_shards(step, records.shards(), "Checking the data", add=_add)
+    return reduce(_add, (_table_sums(records, table) for table in tables), {})
+
+
+def _table_sums(records: Records, table: str) -> Survey:
+    """Every study audits the whole dataset, so the last dataset's sums are kept for the next study."""
+    dataset = (records.files, records.provenance.fingerprint, records.provenance.time_kind)
+    kept = _kept_sums(dataset) if records.whole else {}
+    if table not in kept:
+        step = partial(_survey, table=table, calendar=records.provenance.time_kind == "calendar")
+        kept[table] = sum_shards(step, records.shards(), f"Checking {table}", add=_add)
+    return kept[table]
+
+
+@lru_cache(maxsize=1)
+def _kept_sums(_dataset: Hashable) -> dict[str, Survey]:
+    return {}
 
 
 def _add(first: Survey, second: Survey) -> Survey:
@@ -41,35 +56,30 @@ def _add(first: Survey, second: Survey) -> Survey:
     return {**first, **second, **{name: rows.group_by(_KEYS[name]).sum() for name, rows in stacked.items()}}
 
 
-def _survey(shard: Shard, tables: Sequence[str], calendar: bool) -> Survey:
-    found: Survey = {}
-    for table in tables:
-        events = shard.numbered(table, "birth", "age_masked", "death", "start").collect()
-        if events.is_empty():
-            continue
-        named = pl.lit(table).alias("table")
-        sums = {"tables": events.select(named, _rows, _patients, **_faults(table, events.columns))}
-        if table not in ("notes", "visits"):
-            events = Grouping("ccs").with_variables(table, events)
-            # Variables with the same occasions have the same sum of their hashes.
-            occasion = (pl.struct("patient_id", "time", "visit_id").hash() // 2**32).cast(pl.Int64)
-            counts = events.with_columns(fingerprint=occasion).group_by(named, "variable")
-            sums["variables"] = counts.agg(_rows, _patients, pl.sum("fingerprint"))
-        if table == "diagnoses":
-            sums["codes"] = events.group_by("system", "code").agg(_rows)
-        if table == "labs":
-            sums["values"] = tally_values(events)
-            sums["units"] = events.group_by("code", "unit").agg(_rows)
-        if calendar:
-            sums |= _by_quarter(table, events)
-        found = _add(found, sums)
-    return found
+def _survey(shard: Shard, table: str, calendar: bool) -> Survey:
+    events = shard.numbered(table, *_OF_PATIENT).collect()
+    if events.is_empty():
+        return {}
+    named = pl.lit(table).alias("table")
+    sums = {"tables": events.select(named, _rows, _patients, **_faults(table, events.columns))}
+    if table not in ("notes", "visits"):
+        events = Grouping("ccs").with_variables(table, events)
+        # Variables with the same occasions have the same sum of their hashes.
+        occasion = (pl.struct("patient_id", "time", "visit_id").hash() // 2**32).cast(pl.Int64)
+        counts = events.with_columns(fingerprint=occasion if table == "diagnoses" else pl.lit(0, pl.Int64))
+        sums["variables"] = counts.group_by(named, "variable").agg(_rows, _patients, pl.sum("fingerprint"))
+    if table == "diagnoses":
+        sums["codes"] = events.group_by("system", "code").agg(_rows)
+    if table == "labs":
+        sums["values"] = tally_values(events)
+        sums["units"] = events.group_by("code", "unit").agg(_rows)
+    return sums | _by_quarter(table, events) if calendar else sums
 
 
 def _faults(table: str, columns: Sequence[str]) -> dict[str, pl.Expr]:
     # Rows with neither time nor visit may well be repeats that happened.
     placed = _time.is_not_null() | pl.col("visit_id").is_not_null()
-    whole_row = pl.struct(pl.exclude("row", "birth", "age_masked", "death", "start")).hash().filter(placed)
+    whole_row = pl.struct(pl.exclude("patient_id", *_OF_PATIENT)).hash().filter(placed)
     day = _time.dt.date()
     faults = {
         "duplicates": whole_row.len() - whole_row.n_unique(),

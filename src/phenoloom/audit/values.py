@@ -34,7 +34,8 @@ def value_concerns(test: Test) -> Iterator[Concern]:
         yield concern("sentinel values", message, int(tally.rows[marked].sum()))
     tally = tally.where(~marked)
     if ratio := _second_unit(tally):
-        message = f"{name} falls into two groups about {ratio:.2g} times apart, as if in two units."
+        apart = f"{float(f'{ratio:.2g}'):,g}"
+        message = f"{name} falls into two groups about {apart} times apart, as if in two units."
         yield concern("mixed units", message, None)
     wild = tally.where((tally.values < limits.floor) | (tally.values > limits.ceiling))
     if wild.rows.size:
@@ -72,7 +73,9 @@ def _second_unit(tally: Tally) -> float | None:
     departure = (tally.rows * (logs - np.average(logs, weights=tally.rows))).cumsum()
     cut = cuts[(departure[cuts] ** 2 / (below[cuts] * (total - below[cuts]))).argmax()]
     sides = tally.where(logs <= logs[cut]), tally.where(logs > logs[cut])
-    if min(len(side.values) for side in sides) < 5:
+    # A few patients with many results each, such as those on dialysis, are no second unit.
+    patients = min(sides[0].lowest.sum(), sides[1].highest.sum())
+    if patients < MIN_PATIENTS or min(len(side.values) for side in sides) < 5:
         return None
     (low1, middle1, high1), (low2, middle2, high2) = (
         np.log(side.quantiles(0.16, 0.5, 0.84)) for side in sides

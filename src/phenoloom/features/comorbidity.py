@@ -7,7 +7,7 @@ import polars as pl
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.vocab.code_sets import CodeSet, parse_code_set
-from phenoloom.vocab.codes import family
+from phenoloom.vocab.codes import FAMILIES, family
 from phenoloom.vocab.tables import comorbidity_codes, icd_codes
 
 # Of each pair only the more severe counts, and the milder's column is 0.
@@ -59,6 +59,13 @@ def _distinct_codes(shard: Shard) -> pl.DataFrame:
     return shard.scan("diagnoses").select("system", "code").unique().collect()
 
 
+def _coded_patients(shard: Shard) -> pl.DataFrame:
+    """How many patients have any diagnosis, and how many have one in ICD."""
+    patient = pl.col("patient_id")
+    in_icd = patient.filter(pl.col("system").is_in(list(FAMILIES)))
+    return shard.scan("diagnoses").select(any=patient.n_unique(), icd=in_icd.n_unique()).collect()
+
+
 def _flags(shard: Shard, listed: pl.DataFrame) -> pl.DataFrame:
     flag = pl.col(list(comorbidity_codes()))
     events = shard.scan("diagnoses").select("patient_id", "system", "code")
@@ -72,13 +79,15 @@ def _flags(shard: Shard, listed: pl.DataFrame) -> pl.DataFrame:
 def comorbidity(records: Records) -> pl.DataFrame:
     """For each row of `records.patients`: `elixhauser_count`, `charlson_score` and a 0/1 column a category.
 
-    Raises Unsupported where there are diagnoses but none in ICD, as zeros would then be a wrong answer.
+    Raises Unsupported where most patients with diagnoses have none in ICD, as zeros would be a wrong answer.
     """
+    diagnosed, in_icd = records.gather(_coded_patients).sum().row(0)
+    if not records.has("diagnoses") or in_icd < diagnosed / 2:
+        raise Unsupported(
+            "Elixhauser and Charlson need diagnoses in ICD-9 or ICD-10, and most patients here have none. "
+            "Map the codes to ICD or, if they are ICD, name their system with --code-system."
+        )
     codes = records.gather(_distinct_codes).unique()
-    if not records.has("diagnoses") or (
-        codes.height and not codes.select(family(pl.col("system")).count()).item()
-    ):
-        raise Unsupported("Elixhauser and Charlson need diagnoses in ICD-9 or ICD-10, and the data has none.")
     names = list(comorbidity_codes())
     flags = records.gather(partial(_flags, listed=categories(codes).filter(pl.any_horizontal(names))))
     flags = flags.with_columns(pl.col(mild) & ~pl.col(severe) for mild, severe in _MORE_SEVERE.items())

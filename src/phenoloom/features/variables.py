@@ -37,13 +37,6 @@ def with_variables(events: pl.DataFrame, table: str, grouping: Grouping) -> pl.D
     return grouping.with_variables(table, events)
 
 
-def variable_events(
-    shard: Shard, table: str, grouping: Grouping, labels: pl.DataFrame | None = None
-) -> pl.DataFrame:
-    """A shard's events with their `variable`, and their patient's `row` in `shard.patients`."""
-    return with_variables(shard.numbered(table).collect(), table, grouping)
-
-
 def _code_counts(shard: Shard, table: str) -> pl.DataFrame:
     return _with_system(shard.scan(table)).group_by(_CODE).agg(rows=pl.len().cast(pl.Int64)).collect()
 
