@@ -67,5 +67,10 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals["dash"] = DASH
-    environment.filters |= {"cells": _cells, "entries": _entries, "kind": lambda block: type(block).__name__}
+    environment.filters |= {
+        "cells": _cells,
+        "entries": _entries,
+        "kind": lambda block: type(block).__name__,
+        "width": lambda drawn: re.findall(r'width="([\d.]+)"', drawn[:500])[0],
+    }
     return environment.get_template("page.html")

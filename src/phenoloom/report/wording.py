@@ -13,6 +13,8 @@ def figure(value: float | None) -> str:
         return DASH
     if isinstance(value, int) or abs(value) >= 100:
         return f"{value:,.0f}"
+    if 0 < value < 0.001:
+        return "< 0.001"
     return f"{value:#.3g}" if abs(value) >= 0.1 else f"{value:.2g}"
 
 

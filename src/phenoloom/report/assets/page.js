@@ -25,7 +25,7 @@ document.addEventListener("pointermove", (event) => {
 });
 
 function compareCells(first, second) {
-  const [a, b] = [first, second].map((text) => parseFloat(text.replaceAll(",", "")));
+  const [a, b] = [first, second].map((text) => parseFloat(text.replaceAll(",", "").replace(/^[<≤] /, "")));
   if (isNaN(a) && isNaN(b)) return first.localeCompare(second);
   return isNaN(a) - isNaN(b) || a - b;
 }

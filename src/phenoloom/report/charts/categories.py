@@ -62,7 +62,7 @@ def intervals(
     """A forest plot: a point for each estimate, and a line for its interval."""
     table = table.drop_nulls(value)
     encoding, height = _rows(table, series, grouped=True)
-    scale = {"type": "log"} if log else {"zero": False}
+    scale = {"padding": 12, "nice": False} | ({"type": "log"} if log else {"zero": False})
     limits = [
         {"field": end, "title": name, "format": ".3~r"} for end, name in (("low", "From"), ("high", "To"))
     ]

@@ -42,6 +42,8 @@ def lines(
     table = table.drop_nulls([x, y]).with_row_index("_order")
     low, high = band or (None, None)
     across = number("x", x_title, x_format, **{"zero": diagonal, **(x_scale or {})})
+    if table.schema[x].is_integer():
+        across["axis"]["tickMinStep"] = 1
     up = number("y", y_title, y_format, **{"zero": diagonal, **(y_scale or {})})
     encoding = {"x": across, "y": up, **colour(table, series)}
     shape = {"interpolate": "step-after" if steps else "linear", "clip": True, "aria": False}

@@ -22,6 +22,7 @@ CONFIG = {
         "labelFontSize": 12,
         "labelColor": INK,
         "labelLimit": 320,
+        "labelPadding": 4,
         "titleFontSize": 12,
         "titleFontWeight": "normal",
         "titleColor": MUTED,

@@ -9,6 +9,15 @@ from phenoloom.results.data import ResultData
 VERDICTS = ("Holds", "Holds in part", "Does not hold")
 HOLDS, IN_PART, FAILS = range(3)
 
+# What each study predicts from, and what it cuts into subgroups.
+_PREDICTIONS = {
+    "journeys": "The first hours of a stay predict death",
+    "signatures": "The signatures predict the outcome",
+    "screen": "Clusters of labs detect the outcome",
+    "onset": "Earlier records predict the onset",
+}
+_SUBGROUPS = {"topics": "subgroups by topic", "journeys": "kinds of stay", "screen": "clusters of labs"}
+
 
 class Claim(NamedTuple):
     verdict: int
@@ -32,24 +41,29 @@ def _prediction(result: ResultData) -> Iterator[Claim]:
     floor = result.tables["performance"].filter(role="floor").head(1).to_dicts()
     beats_floor = bool(floor) and (floor[0]["gain_low"] or 0) > 0
     if floor:
-        evidence += f"; age and sex alone give {floor[0]['auc']:.2f}"
+        how = "against" if beats_floor else "which is not clearly better than"
+        evidence += f", {how} {floor[0]['auc']:.2f} for age and sex alone"
     verdict = FAILS if metrics["auc_low"] <= 0.5 else HOLDS if beats_floor else IN_PART
-    yield Claim(verdict, result.study, "It predicts its outcome, and better than age and sex", evidence)
+    yield Claim(verdict, result.study, _PREDICTIONS[result.study], evidence)
 
 
 def _factors(result: ResultData) -> Iterator[Claim]:
     total, stable = result.metrics.get("factors"), result.metrics.get("stable_factors")
     if total and stable is not None:
         verdict = HOLDS if stable >= 0.75 * total else IN_PART if stable else FAILS
-        claim = f"Its {total:,} {result.study} are real patterns"
-        yield Claim(verdict, result.study, claim, f"{stable:,} of them recur when the model is fitted again")
+        some = (
+            "None of them recurs" if not stable else "All recur" if stable == total else f"{stable:,} recur"
+        )
+        claim = f"The {total:,} {result.study} are real patterns"
+        yield Claim(verdict, result.study, claim, f"{some} in separate halves of the patients")
 
 
 def _subgroups(result: ResultData) -> Iterator[Claim]:
     if total := result.metrics.get("subgroups"):
         stable = result.metrics.get("stable")
         evidence = "They pass the checks of stability" if stable else "They only slice a continuum"
-        yield Claim(HOLDS if stable else FAILS, result.study, f"Its {total} subgroups are distinct", evidence)
+        claim = f"The {total} {_SUBGROUPS.get(result.study, 'subgroups')} are distinct"
+        yield Claim(HOLDS if stable else FAILS, result.study, claim, evidence)
 
 
 def _survival(result: ResultData) -> Iterator[Claim]:
@@ -57,5 +71,7 @@ def _survival(result: ResultData) -> Iterator[Claim]:
         verdict = FAILS if p >= 0.05 else HOLDS if result.metrics.get("stable") else IN_PART
         evidence = f"Cox model adjusted for age and sex, {p_value(p)}"
         if verdict == IN_PART:
-            evidence += "; but the subgroups are not stable"
-        yield Claim(verdict, result.study, "Survival differs between its subgroups", evidence)
+            evidence += ", but the subgroups are not stable"
+        yield Claim(
+            verdict, result.study, f"Survival differs between the {_SUBGROUPS[result.study]}", evidence
+        )

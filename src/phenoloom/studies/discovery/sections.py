@@ -33,7 +33,7 @@ def page(result: ResultData, studies: Mapping[str, ResultData]) -> Page:
     order = dict.fromkeys([*(claim.study for claim in ranked), *studies])
     pages = {name: own_page(studies[name]) for name in order}
     reports = [
-        Link(f"{name}: {each.title}", f"{name}/report.html", each.findings[:3])
+        Link(f"{each.title} ({name})", f"{name}/report.html", each.findings[:3])
         for name, each in pages.items()
     ]
     sections = [
@@ -53,17 +53,19 @@ def _what_ran(ran: list[str], skipped: list[str]) -> Finding:
 
 
 def _verdicts(ranked: list[Claim]) -> list[Finding]:
-    def said(verdict: int) -> str:
-        chosen = [claim for claim in ranked if claim.verdict == verdict]
-        return "; ".join(f"{claim.claim[0].lower()}{claim.claim[1:]} ({claim.study})" for claim in chosen)
-
+    """What holds, study by study, and then what does not."""
     findings = []
-    if said(HOLDS):
-        findings.append(Finding(f"The checks bear out: {said(HOLDS)}.", "good"))
-    if said(IN_PART):
-        findings.append(Finding(f"Only partly borne out: {said(IN_PART)}."))
-    if said(FAILS):
-        findings.append(Finding(f"Not borne out: {said(FAILS)}.", "caution"))
+    for study in dict.fromkeys(claim.study for claim in ranked if claim.verdict == HOLDS):
+        held = [claim.claim for claim in ranked if (claim.study, claim.verdict) == (study, HOLDS)]
+        findings.append(Finding(". ".join(held) + ".", "good"))
+    for verdict, opening in (
+        (IN_PART, "There is some evidence, but not enough,"),
+        (FAILS, "There is no evidence"),
+    ):
+        said = [f"that {c.claim[0].lower()}{c.claim[1:]}" for c in ranked if c.verdict == verdict]
+        if said:
+            joined = (", or " if verdict == FAILS else ", and ").join(said)
+            findings.append(Finding(f"{opening} {joined}.", "caution" if verdict == FAILS else "plain"))
     return findings
 
 
@@ -77,12 +79,15 @@ def _trust(ranked: list[Claim]) -> Section:
 
 
 def _links(overlap: pl.DataFrame, studies: Mapping[str, ResultData]) -> pl.DataFrame:
-    """The pairs that pick out the same patients, under their current names."""
+    """The pairs that pick out the same patients, each pattern with its closest in each other study."""
 
     def name(study: str, kind: str, number: int) -> str:
-        return f"{study} risk" if kind == "risk" else f"{study} {kind} “{studies[study].name(kind, number)}”"
+        if kind == "risk":
+            return f"the {study} risk"
+        noun = study.removesuffix("s") if kind == "factor" else f"{study} subgroup"
+        return f"{noun} “{studies[study].name(kind, number)}”"
 
-    # A signature's sign is arbitrary; elsewhere a negative correlation means different patients.
+    # Either end of a signature may be the ill one; elsewhere a negative correlation means different patients.
     signed = pl.any_horizontal(
         (pl.col(f"{side}_study") == "signatures") & (pl.col(f"{side}_kind") == "factor")
         for side in ("first", "second")
@@ -90,29 +95,32 @@ def _links(overlap: pl.DataFrame, studies: Mapping[str, ResultData]) -> pl.DataF
     strength = pl.when(signed).then(pl.col("correlation").abs()).otherwise("correlation")
     links = overlap.filter(strength >= _OVERLAPS, pl.col("q") < 0.05)
     links = links.filter(pl.all_horizontal(pl.col("first_study", "second_study").is_in(list(studies))))
+    for own, other in (("first", "second"), ("second", "first")):
+        links = links.filter(pl.struct(f"^{own}_.*$", f"{other}_study").is_first_distinct())
     first, second = ([name(*row[start : start + 3]) for row in links.iter_rows()] for start in (0, 3))
     links = links.with_columns(
         first=pl.Series(first, dtype=pl.String), second=pl.Series(second, dtype=pl.String)
     )
-    return links.with_columns(pair=pl.format("{} and {}", "first", "second")).with_row_index("Link", 1)
+    return links.with_columns(pair=pl.format("{} and {}", "first", "second"))
 
 
 def _overlap(links: pl.DataFrame) -> Section:
     title = "Which patterns pick out the same patients"
     if links.is_empty():
         return Section(title, [f"No two studies' patterns are clearly correlated by {_OVERLAPS} or more."])
-    charted = links.head(15).with_columns(
-        label=pl.format("Link {}: {} and {}", "Link", "first_study", "second_study")
-    )
+    short = [pl.col(side).str.replace(r"“(\d+)\..*|“\w+ (\d+)”", "$1$2") for side in ("first", "second")]
+    charted = links.head(15).with_columns(label=pl.format("{} and {}", *short))
     chart = intervals(
         charted, "label", "correlation", "Correlation at equal age and sex", reference=0, format=".1f"
     )
-    rows = links.select("Link", Pattern="first", With="second", Correlation=estimates("correlation"), q="q")
+    rows = links.select(Pattern="first", With="second", Correlation=estimates("correlation"), q="q")
+    caption = (
+        "Near 1, two patterns are strong in the same patients. Near −1, one goes with the other end of a "
+        "signature. The table gives their names."
+    )
     note = "The studies read some of the same events, so a link is a second view of a pattern, and not a second proof."
     blocks: list[Block] = [
-        Figure(
-            "overlap", "The closest links", chart, "Near 1, two patterns are strong in the same patients."
-        ),
+        Figure("overlap", "The closest links", chart, caption),
         Table("Links between studies", rows, note, "overlap"),
     ]
     return Section(title, blocks)
