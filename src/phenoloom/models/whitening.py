@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from scipy import linalg, sparse
 
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.kernels import kernel
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
 BLOCK_ROWS = 2048
@@ -22,6 +23,8 @@ MEMORY_BYTES = 2**30
 _RESOLUTION = {np.float32: 1e-4, np.float64: 1e-13}
 # A sparse matrix product costs about this many dense ones for each entry.
 _SPARSE_COST = 25
+# From so many columns, a sparse covariance pays for compiling its kernel. It is made so many at a time.
+_WIDE, _CACHED_COLUMNS = 1000, 128
 # The share of a component's squared length that sampling may cost: 0.0005 of its correlation.
 _SUBSPACE_LOSS = 1e-3
 
@@ -53,6 +56,8 @@ def column_means(X: Any) -> Array:
 
 def covariance(X: Any, mean: Array, precision: DTypeLike = np.float32, chosen: Array | None = None) -> Array:
     """Of the chosen rows, or of all."""
+    if chosen is None and _is_wide_and_sparse(X):
+        return _sparse_covariance(X, mean, precision)
     count = X.shape[0] if chosen is None else len(chosen)
 
     def scatter(rows: slice) -> Array:
@@ -65,6 +70,40 @@ def covariance(X: Any, mean: Array, precision: DTypeLike = np.float32, chosen: A
     total: Array = sum_shards(scatter, parts, "Covariance", local=True, add=operator.iadd)
     total /= count
     return total
+
+
+def _is_sparse(X: Any) -> bool:
+    return bool(sparse.issparse(X) and X.nnz * _SPARSE_COST < X.shape[0] * X.shape[1])
+
+
+def _is_wide_and_sparse(X: Any) -> bool:
+    return bool(X.shape[1] >= _WIDE and sparse.issparse(X) and 10 * X.nnz < X.shape[0] * X.shape[1])
+
+
+def _sparse_covariance(X: Any, mean: Array, precision: DTypeLike) -> Array:
+    """From the pairs of non-zero cells in each row, in double precision, as the mean goes only afterwards."""
+    matrix = np.empty((X.shape[1], X.shape[1]), precision)
+
+    def fill(columns: slice) -> None:
+        sums = np.zeros((columns.stop - columns.start, X.shape[1]))
+        _add_products(X.indptr, X.indices, X.data, columns.start, sums)
+        with np.errstate(over="ignore"):  # `_decompose` looks for overflow
+            matrix[columns] = sums / X.shape[0] - np.outer(mean[columns], mean)
+
+    map_shards(fill, blocks(X.shape[1], _CACHED_COLUMNS), "Covariance", local=True)
+    return matrix
+
+
+@kernel
+def _add_products(starts: Array, columns: Array, values: Array, first: int, sums: Array) -> None:
+    """The rows of X.T @ X from `first` on, for a CSR matrix."""
+    for row in range(len(starts) - 1):
+        own_columns, own = columns[starts[row] : starts[row + 1]], values[starts[row] : starts[row + 1]]
+        for at in range(len(own)):
+            if 0 <= own_columns[at] - first < len(sums):
+                target, value = sums[own_columns[at] - first], np.float64(own[at])
+                for other in range(len(own)):
+                    target[np.uint64(own_columns[other])] += value * own[other]
 
 
 def _decompose(X: Any, chosen: Array | None, mean: Array, needed: int) -> Spectrum:
@@ -85,7 +124,7 @@ def _decompose(X: Any, chosen: Array | None, mean: Array, needed: int) -> Spectr
 def spectrum(X: Any, needed: int, order: Array) -> Spectrum:
     """The principal components, from the first rows in `order` where those already fix the leading ones."""
     mean, rows = column_means(X), 4 * max(X.shape[1], 1024)
-    while 2 * rows <= X.shape[0] and 2 * needed <= X.shape[1]:
+    while 2 * rows <= X.shape[0] and 2 * needed <= X.shape[1] and not _is_wide_and_sparse(X):
         sampled = _decompose(X, order[:rows], mean, needed)
         if len(sampled.variances) < needed:
             break
@@ -108,7 +147,7 @@ def _leak(variances: Array, kept: int) -> float:
 
 def project(X: Any, rows: slice | Array, mean: Array, directions: Array) -> Array:
     """(X[rows] - mean) @ directions, in the precision of `directions`."""
-    if sparse.issparse(X) and X.nnz * _SPARSE_COST < X.shape[0] * X.shape[1]:
+    if _is_sparse(X):
         block = X[rows].astype(directions.dtype) @ directions
         return np.asarray(block - mean.astype(directions.dtype) @ directions)
     return np.asarray(_centred(X, rows, mean, directions.dtype) @ directions)
