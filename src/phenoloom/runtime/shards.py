@@ -88,6 +88,13 @@ def _native_pools(_modules_loaded: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Also for small products between maps: BLAS's own threads would spin on while ours work."""
+    with _native_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+        yield
+
+
 def _task(function: Callable[[T], R], item: T, abandoned: Event | None = None) -> R:
     _workers.set(
         _Workers(1, None, abandoned)
@@ -123,7 +130,7 @@ def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterato
                 raise CancelledError
             yield function(item)
     else:
-        with _native_pools(len(sys.modules)).limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             yield from _on_threads(function, items, where.threads)
 
 
