@@ -6,7 +6,7 @@ import polars as pl
 from phenoloom.runtime.arrays import Array
 
 _GRIDS = (40, 32, 24, 18, 14, 10, 8, 6, 4, 3, 2)
-_SHOWN = 0.85
+_SHOWN = 0.8
 
 
 def density(points: Array, groups: Array, least: int, extent: Array | None = None) -> pl.DataFrame:
@@ -17,12 +17,14 @@ def density(points: Array, groups: Array, least: int, extent: Array | None = Non
     """
     low, high = map_extent(points) if extent is None else extent
     position = np.clip((points - low) / (high - low), 0, 1 - 1e-9)
-    names, group = np.unique(groups, return_inverse=True)
+    names, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     for bins in _GRIDS:
         x, y = (position * bins).astype(np.int64).T
         counts = np.bincount((group * bins + x) * bins + y, minlength=len(names) * bins**2)
         shown = np.flatnonzero(counts >= least)
-        if counts[shown].sum() >= _SHOWN * len(points):
+        # Small groups count for more than their size, or rare cases would vanish from a fine grid.
+        kept = np.bincount(shown // bins**2, counts[shown], len(names))
+        if np.average(kept / sizes, weights=np.sqrt(sizes)) >= _SHOWN:
             break
     group, x, y = np.unravel_index(shown, (len(names), bins, bins))
     edges = np.linspace(low, high, bins + 1).round(6)

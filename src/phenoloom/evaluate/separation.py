@@ -12,7 +12,7 @@ those apart, so reports say which of the two was found.
 
 from functools import cache
 from itertools import combinations, product
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import betaincinv, ndtr, stdtrit
@@ -32,7 +32,19 @@ _MOST_BEND = 0.1  # share of the sideways variance that follows a curve
 _EDGES = np.linspace(-3.6, 3.6, 37)
 _WIN_OVER_HUMP = 4.0
 # By the number of rows. A few rows can hide a continuum's edges, so there the two bells must win outright.
-_WIN_OVER_CONTINUUM = {200: 2.0, 1_000: -1.5}
+_WIN_OVER_CONTINUUM = {200: 2.0, 1_000: -1.5, 3_000: -3.5}
+# Between two bells, in their standard deviations. Nearer ones misplace a fifth of their patients, and fit the
+# slightly flat top that real labs have without any groups.
+_LEAST_DISTANCE = 1.8
+
+
+class _Shapes(NamedTuple):
+    """Log chances of each bin, with a row for each shape."""
+
+    bells: Array
+    distances: Array  # between each pair of bells
+    humps: Array
+    continua: Array
 
 
 def separation(X: Array, labels: Array, centres: Array) -> Separation:
@@ -88,17 +100,17 @@ def _bend(along: Array, sideways: Array) -> float:
 def _two_bells(along: Array) -> bool:
     bins = np.searchsorted(_EDGES, (along - along.mean()) / along.std())
     counts = np.bincount(bins, minlength=len(_EDGES) + 1)
-    bells, humps, continua = ((shapes @ counts).max() for shapes in _shapes())
+    shapes = _shapes()
+    if shapes.distances[(shapes.bells @ counts).argmax()] < _LEAST_DISTANCE:
+        return False
+    bells, humps, continua = ((each @ counts).max() for each in (shapes.bells, shapes.humps, shapes.continua))
     margin = np.interp(len(along), list(_WIN_OVER_CONTINUUM), list(_WIN_OVER_CONTINUUM.values()))
     return bool(bells > humps + _WIN_OVER_HUMP and bells > continua + margin)
 
 
 @cache
-def _shapes() -> tuple[Array, Array, Array]:
-    """Log chances of each bin under pairs of bell curves, single humps, and all continua.
-
-    Each shape is a hidden variable plus Gaussian noise, with mean 0 and variance 1 in all.
-    """
+def _shapes() -> _Shapes:
+    """Each shape is a hidden variable plus Gaussian noise, with mean 0 and variance 1 in all."""
     sizes, signals, ratios = (
         np.arange(0.1, 0.91, 0.02),
         np.arange(0.3, 0.995, 0.015),
@@ -120,7 +132,8 @@ def _shapes() -> tuple[Array, Array, Array]:
         # Kurtosis less squared skewness is 3 for a Gaussian, more with a long tail, and 1 for two points.
         peaked.append(share**2 * (kurtosis - 3) - share**3 * skew**2 > -0.1)
     everything = _log_bins(np.concatenate(continua))
-    return _log_bins(bells), everything[np.concatenate(peaked)], everything
+    apart = (distance / np.sqrt(1 - signal)).ravel()
+    return _Shapes(_log_bins(bells), apart, everything[np.concatenate(peaked)], everything)
 
 
 def _hidden_continua() -> tuple[Array, Array]:

@@ -13,21 +13,16 @@ def density_map(
     Within a panel the fullest cell is filled. Smaller discs lie on top, so that overlap stays visible.
     """
     side = 300 if panel else 400
-    extent = {axis: [cells[axis].min(), cells[f"{axis}_end"].max()] for axis in "xy"}
-    across = max(
-        cells.select(
-            (pl.col(f"{a}_end").max() - pl.col(a).min()) / (pl.col(f"{a}_end") - pl.col(a)).max()
-        ).item()
-        for a in "xy"
-    )
+    extent = {a: cells.select(pl.col(a).min(), pl.col(f"{a}_end").max()).row(0) for a in "xy"}
+    width = pl.min_horizontal((pl.col(f"{a}_end") - pl.col(a)) / (extent[a][1] - extent[a][0]) for a in "xy")
     fullest = pl.col("at_least").max().over(panel) if panel else pl.col("at_least").max()
     discs = cells.with_columns(
         *((pl.col(axis) + pl.col(f"{axis}_end")) / 2 for axis in "xy"),
-        area=pl.col("at_least") / fullest * (1.15 * side / across) ** 2,
+        area=pl.col("at_least") / fullest * (side * width) ** 2,
     )
     encoding = {
-        "x": number("x", x_title, domain=extent["x"], nice=False),
-        "y": number("y", y_title, domain=extent["y"], nice=False),
+        "x": number("x", x_title, domain=list(extent["x"]), nice=False),
+        "y": number("y", y_title, domain=list(extent["y"]), nice=False),
         "size": {"field": "area", "type": "quantitative", "scale": None, "legend": None, "title": None},
         "order": {"field": "area", "type": "quantitative", "sort": "descending"},
         "tooltip": {"field": "at_least", "type": "quantitative", "title": "At least"},

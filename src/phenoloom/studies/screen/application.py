@@ -1,6 +1,5 @@
 """Scoring new patients with a saved model, and validating it where their outcome is known."""
 
-
 import numpy as np
 import polars as pl
 

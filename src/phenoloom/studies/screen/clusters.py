@@ -4,11 +4,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenoloom.evaluate.subgroups import Subgroups, assign, find_subgroups
+from phenoloom.evaluate.subgroups import Subgroups, find_subgroups
+from phenoloom.models.lloyd import fit_kmeans, squared_distances
+from phenoloom.models.ward import group_means
 from phenoloom.results.disclosure import is_small
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.screen import ScreenSettings
+
+# Added to each direction's variance before it is evened out, so that near copies do not blow up noise.
+_RIDGE = 0.02
+
+
+class Layout(NamedTuple):
+    """Centres as z-scores. Distances from them are measured after multiplying by `metric`, where it is set."""
+
+    centres: Array
+    metric: Array | None = None
+
+    def distances(self, z: Array) -> Array:
+        if self.metric is None:
+            return squared_distances(z, self.centres)
+        return squared_distances(z @ self.metric, self.centres @ self.metric)
 
 
 class Clusters(NamedTuple):
@@ -28,23 +45,38 @@ def find_clusters(z: Array, values: Array, settings: ScreenSettings) -> Clusters
             f"Every clustering has a cluster of fewer than {settings.min_cell} patients. Use more patients or "
             "fewer --clusters, or leave out with --features a test that sets a few patients apart."
         )
-    flags = [column for column, each in enumerate(values.T) if _is_yes_or_no(each)]
     by_k = {
-        each.k: _without_small_counts(each.centres, z, values, flags, settings.min_cell)
+        each.k: _without_small_counts(each.centres, each.assign(z), z, values, settings.min_cell)
         for each in judged.candidates
         if each.large_enough
     }
     return Clusters(judged, by_k)
 
 
+def decorrelated(z: Array, values: Array, k: int, settings: ScreenSettings) -> Layout | None:
+    """K-means by Mahalanobis's distance, unless that leaves a small cluster.
+
+    Where labs move together, plain clusters only slice that common movement, and miss a disease that does not
+    follow it.
+    """
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
+    metric = (axes / np.sqrt(variances.clip(0) + _RIDGE)) @ axes.T
+    clusters = fit_kmeans(z @ metric, k, settings.seed, restarts=16).labels
+    if np.bincount(clusters, minlength=k).min() < settings.min_cell:
+        return None
+    return Layout(
+        _without_small_counts(group_means(z, clusters), clusters, z, values, settings.min_cell), metric
+    )
+
+
 def _is_yes_or_no(values: Array) -> bool:
     return not ((values > np.nanmin(values)) & (values < np.nanmax(values))).any()
 
 
-def _without_small_counts(centres: Array, z: Array, values: Array, flags: list[int], min_cell: int) -> Array:
+def _without_small_counts(centres: Array, clusters: Array, z: Array, values: Array, min_cell: int) -> Array:
     """The mean of a yes/no feature is a count. Where that is small, the centre takes the commoner value."""
-    clusters, centres = assign(z, centres), centres.copy()
-    for column in flags:
+    centres = centres.copy()
+    for column in (column for column, each in enumerate(values.T) if _is_yes_or_no(each)):
         known = ~np.isnan(values[:, column])
         levels, level = np.unique(z[known, column], return_inverse=True)
         counts = np.zeros((len(centres), len(levels)), int)

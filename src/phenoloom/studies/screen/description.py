@@ -14,7 +14,7 @@ from phenoloom.studies.parts.groups import add_characteristics
 from phenoloom.studies.parts.subgroups import add_subgroups
 from phenoloom.studies.parts.tracking import add_tracking
 from phenoloom.studies.screen.clusters import Clusters
-from phenoloom.studies.screen.features import variable_name
+from phenoloom.studies.screen.features import variable_name, with_unit
 from phenoloom.studies.screen.model import ScreenModel
 from phenoloom.studies.screen.patients import Screened
 
@@ -83,7 +83,7 @@ def add_members(
     draft: Draft, found: Screened, model: ScreenModel, values: Array, groups: Array, shown: Array
 ) -> None:
     """Each subgroup's measured results in their own units, its people, and what it tracks."""
-    headings = model.tests.select(pl.coalesce(pl.format("{} ({})", "label", "unit"), "label")).to_series()
+    headings = model.tests.select(with_unit()).to_series()
     results = pl.DataFrame([pl.Series(*each) for each in zip(headings, values[shown].T, strict=True)])
     add_characteristics(draft, results, groups, "lab_values")
     add_characteristics(draft, found.people().filter(shown).select(Age="age", Sex="sex", Race="race"), groups)

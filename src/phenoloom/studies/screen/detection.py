@@ -10,15 +10,16 @@ import polars as pl
 from phenoloom.cohorts.splits import folds
 from phenoloom.evaluate.baselines import Floor
 from phenoloom.evaluate.density import density, map_extent
+from phenoloom.evaluate.group_table import significant_figures
 from phenoloom.evaluate.subgroups import assign
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.screen import ScreenSettings
 from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction
-from phenoloom.studies.screen.clusters import Clusters
+from phenoloom.studies.screen.clusters import Clusters, Layout, decorrelated
 from phenoloom.studies.screen.comparators import balanced_sample, comparators
-from phenoloom.studies.screen.features import give_aways
+from phenoloom.studies.screen.features import give_aways, variable_name
 from phenoloom.studies.screen.majority import add_majority_rule
 from phenoloom.studies.screen.model import Detector, ScreenModel
 from phenoloom.studies.screen.outcome import Outcome
@@ -63,7 +64,8 @@ def add_detection(
         )
 
     risk = _fit_risk(model, clusters, sample, settings)
-    rate = float(f"{label[train].mean():.2g}")
+    _add_risk_clusters(draft, model, risk)
+    rate = min(float(f"{label[train].mean():.2g}"), 0.99)
     detector = Detector(outcome, risk, rate, Floor.fit(people.filter(train), label[train]), sex_is_coded)
     draft.facts["detection"] = detector.facts() | {"give_aways": list(suspects)}
 
@@ -103,16 +105,35 @@ def _fit_risk(
     """The fewest clusters that cross-validate about as well as the best, within the training patients."""
     rows = balanced_sample(np.flatnonzero(sample.learned), sample.label, _CHOICE_SAMPLE)
     fold = folds(sample.people["key"].to_numpy()[rows], FOLDS, settings.seed, "risk")
-    tried = [best_rule(sample.z[rows], each, sample.label[rows], fold) for each in clusters.by_k.values()]
-    chosen = simplest([losses for _, losses in tried], errors=1.0)
-    centres, rule = list(clusters.by_k.values())[chosen], tried[chosen][0]
-
-    label = sample.label[sample.learned]
-    rates = cluster_rates(assign(sample.z[sample.learned], centres), label, len(centres), settings.min_cell)
-    weights = model.preparation.pooled(
-        sample.values[sample.learned], partial(nearness, centres=centres, width=rule.width)
+    z, values, label = (each[sample.learned] for each in (sample.z, sample.values, sample.label))
+    layouts = [Layout(centres) for centres in clusters.by_k.values()]
+    layouts += filter(None, [decorrelated(z, values, max(clusters.by_k), settings)])
+    rules, losses = zip(
+        *(best_rule(sample.z[rows], each, sample.label[rows], fold) for each in layouts), strict=True
     )
-    return ClusterRisk.fit(centres, rates, rule, weights, label)
+    plain = simplest(losses[: len(clusters.by_k)], errors=1.0)
+    # Decorrelated clusters are harder to read, so they must be clearly better.
+    chosen = (plain, -1)[simplest([losses[plain], losses[-1]], errors=3.0)]
+    layout, rule = layouts[chosen], rules[chosen]
+    rates = cluster_rates(layout.distances(z).argmin(axis=1), label, len(layout.centres), settings.min_cell)
+    weights = model.preparation.pooled(values, partial(nearness, layout=layout, width=rule.width))
+    return ClusterRisk.fit(layout, rates, rule, weights, label)
+
+
+def _add_risk_clusters(draft: Draft, model: ScreenModel, risk: ClusterRisk) -> None:
+    """The clusters behind the risk, which need not be the subgroups, with their centres in the labs' units."""
+    centres = risk.layout.centres
+    at_centres = risk.risk(nearness(centres, risk.layout, risk.rule.width))
+    tables = [
+        model.tests.select(
+            pl.lit(number).alias("cluster"), variable_name(), "label", "unit",
+            value=centre.round(3),
+            typical=significant_figures(model.preparation.scaling.values(centre)),
+            risk=round(float(chance), 3),
+        )
+        for number, (centre, chance) in enumerate(zip(centres, at_centres, strict=True), 1)
+    ]  # fmt: skip
+    draft.table("risk_clusters", pl.concat(tables))
 
 
 def _add_density(draft: Draft, sample: Sample) -> None:

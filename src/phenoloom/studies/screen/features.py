@@ -103,6 +103,10 @@ def variable_name() -> pl.Expr:
     return ("lab:" + pl.col("test")).alias("variable")
 
 
+def with_unit() -> pl.Expr:
+    return pl.coalesce(pl.format("{} ({})", "label", "unit"), "label")
+
+
 def some(names: pl.Series | list[str]) -> str:
     more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
     return listing([*names[:_MOST_NAMED], *more])

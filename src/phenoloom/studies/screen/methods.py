@@ -69,6 +69,7 @@ def _detection(result: ResultData) -> str:
         else ""
     )
     when = when.replace("end of that test", "next day")
+    metric = ", found by Mahalanobis's distance," if facts["decorrelated"] else ""
     risk = (
         "A logistic regression on these weights gave the risk."
         if facts["joint"]
@@ -76,11 +77,12 @@ def _detection(result: ResultData) -> str:
         "after logistic calibration."
     )
     return (
-        f"The outcome was {facts['outcome']}{when}. Each patient was weighted on {facts['k']} clusters by a Gaussian "
-        f"of their distance from each centre (variance {facts['width']:g}), averaged over the imputations. {risk} The "
-        f"number of clusters, the variance and the form of the risk were chosen by {FOLDS}-fold cross-validation in "
-        f"the training patients. The threshold was their rate of the outcome, {100 * facts['threshold']:.2g}%. "
-        "On the same split, the model was compared with age and sex alone; with logistic regression, K nearest "
-        "neighbours and a support vector machine (an approximate Gaussian kernel) on the same features, the last "
-        f"two learning from a sample of {SAMPLE:,} at most; and with LightGBM on the features, age and sex."
+        f"The outcome was {facts['outcome']}{when}. Each patient was weighted on {facts['k']} clusters{metric} "
+        f"by a Gaussian of their distance from each centre (variance {facts['width']:g}), averaged over the "
+        f"imputations. {risk} The number of clusters, the distance, the variance and the form of the risk were "
+        f"chosen by {FOLDS}-fold cross-validation in the training patients. The threshold was their rate of the "
+        f"outcome, {100 * facts['threshold']:.2g}%. On the same split, the model was compared with age and sex "
+        "alone; with logistic regression, K nearest neighbours and a support vector machine (an approximate "
+        f"Gaussian kernel) on the same features, the last two learning from a sample of {SAMPLE:,} at most; and "
+        "with LightGBM on the features, age and sex."
     )

@@ -55,9 +55,14 @@ class Detector:
     sex_is_coded: bool
 
     def facts(self) -> dict[str, Any]:
-        outcome = {"outcome": self.outcome.in_words, "codes": self.outcome.column is None}
+        centres, metric = self.clusters.layout
+        outcome = {
+            "outcome": self.outcome.in_words,
+            "codes": self.outcome.column is None,
+            "threshold": self.rate,
+        }
         return (
-            outcome | {"k": len(self.clusters.centres), "threshold": self.rate} | self.clusters.rule._asdict()
+            outcome | {"k": len(centres), "decorrelated": metric is not None} | self.clusters.rule._asdict()
         )
 
 
@@ -88,7 +93,7 @@ class ScreenModel:
             return scores
         clusters = self.detector.clusters
         weights = self.preparation.pooled(
-            values, partial(nearness, centres=clusters.centres, width=clusters.rule.width)
+            values, partial(nearness, layout=clusters.layout, width=clusters.rule.width)
         )
         risk = np.where(measured > 0, clusters.risk(weights), self.detector.rate)
         return scores.with_columns(risk=risk, risk_baseline=self.detector.floor.risk(people))

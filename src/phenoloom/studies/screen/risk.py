@@ -1,6 +1,6 @@
 """From clusters to a patient's risk: the clusters' risks, weighted by nearness, then calibrated."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any, NamedTuple
@@ -9,9 +9,9 @@ import numpy as np
 from scipy.special import softmax, xlogy
 
 from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds
-from phenoloom.models.lloyd import squared_distances
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
+from phenoloom.studies.screen.clusters import Layout
 
 # Variances of the Gaussian that turns distance into nearness, in squared z-scores.
 WIDTHS = (1.0, 3.0, 10.0, 30.0)
@@ -33,41 +33,40 @@ class Rule(NamedTuple):
 
 @dataclass(frozen=True)
 class ClusterRisk:
-    centres: Array
+    layout: Layout
     rates: Array
     rule: Rule
     calibration: Logistic
 
     @classmethod
-    def fit(cls, centres: Array, rates: Array, rule: Rule, weights: Array, label: Array) -> "ClusterRisk":
+    def fit(cls, layout: Layout, rates: Array, rule: Rule, weights: Array, label: Array) -> "ClusterRisk":
         inputs = _inputs(weights, rates, rule)
-        return cls(
-            centres,
-            rates,
-            rule,
-            Logistic.fit(inputs, label, ridge=1.0) if rule.joint else calibrate(inputs, label),
-        )
+        calibration = Logistic.fit(inputs, label, ridge=1.0) if rule.joint else calibrate(inputs, label)
+        return cls(layout, rates, rule, calibration)
 
     def risk(self, weights: Array) -> Array:
         return self.calibration.risk(_inputs(weights, self.rates, self.rule))
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {"centres": self.centres, "rates": self.rates, "calibration": self.calibration.coefficients}
-        return self.rule._asdict() | {name: array.tolist() for name, array in arrays.items()}
+        arrays = {**self.layout._asdict(), "rates": self.rates, "calibration": self.calibration.coefficients}
+        return self.rule._asdict() | {
+            name: each.tolist() for name, each in arrays.items() if each is not None
+        }
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "ClusterRisk":
-        centres, rates, coefficients = (np.array(saved[name]) for name in ("centres", "rates", "calibration"))
-        return cls(centres, rates, Rule(saved["width"], saved["joint"]), Logistic(coefficients))
+        layout = Layout(*(np.array(saved[name]) for name in Layout._fields if name in saved))
+        rule = Rule(saved["width"], saved["joint"])
+        return cls(layout, np.array(saved["rates"]), rule, Logistic(np.array(saved["calibration"])))
 
 
 def _inputs(weights: Array, rates: Array, rule: Rule) -> Array:
     return weights if rule.joint else log_odds(weights @ rates)
 
 
-def nearness(z: Array, centres: Array, width: float) -> Array:
+def nearness(z: Array, layout: Layout, width: float) -> Array:
     """Each row's weights on the clusters, which add up to 1."""
-    return np.asarray(softmax(squared_distances(z, centres) / (-2 * width), axis=1))
+    return np.asarray(softmax(layout.distances(z) / (-2 * width), axis=1))
 
 
 def cluster_rates(clusters: Array, label: Array, k: int, min_cell: int) -> Array:
@@ -78,16 +77,16 @@ def cluster_rates(clusters: Array, label: Array, k: int, min_cell: int) -> Array
     return np.asarray((cases + PRIOR_PATIENTS * overall) / (cases + others + PRIOR_PATIENTS))
 
 
-def best_rule(z: Array, centres: Array, label: Array, fold: Array) -> tuple[Rule, Array]:
+def best_rule(z: Array, layout: Layout, label: Array, fold: Array) -> tuple[Rule, Array]:
     """The rule that cross-validates best, and each row's log loss under it."""
-    clusters = squared_distances(z, centres).argmin(axis=1)
-    weights = {width: nearness(z, centres, width) for width in WIDTHS}
+    clusters = layout.distances(z).argmin(axis=1)
+    weights = {width: nearness(z, layout, width) for width in WIDTHS}
 
     def losses(rule: Rule) -> Array:
         risk = np.empty(len(label))
         for held in (fold == number for number in range(FOLDS)):
-            rates = cluster_rates(clusters[~held], label[~held], len(centres), 1)
-            fitted = ClusterRisk.fit(centres, rates, rule, weights[rule.width][~held], label[~held])
+            rates = cluster_rates(clusters[~held], label[~held], len(layout.centres), 1)
+            fitted = ClusterRisk.fit(layout, rates, rule, weights[rule.width][~held], label[~held])
             risk[held] = fitted.risk(weights[rule.width][held]).clip(1e-9, 1 - 1e-9)
         return np.asarray(-xlogy(label, risk) - xlogy(~label, 1 - risk))
 
@@ -101,7 +100,7 @@ def best_rule(z: Array, centres: Array, label: Array, fold: Array) -> tuple[Rule
     return rule, tried[rule]
 
 
-def simplest(losses: list[Array], errors: float) -> int:
+def simplest(losses: Sequence[Array], errors: float) -> int:
     """The first model whose loss is within so many paired standard errors of the best one's."""
     best = min(losses, key=np.mean)
     gaps = [loss - best for loss in losses]

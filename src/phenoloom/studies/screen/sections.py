@@ -4,6 +4,7 @@ import polars as pl
 
 from phenoloom.report.charts.categories import heatmap
 from phenoloom.report.charts.maps import density_map
+from phenoloom.report.charts.spec import Chart
 from phenoloom.report.page import Block, Figure, Page, Section, Table
 from phenoloom.report.wording import DASH, estimates
 from phenoloom.results.data import ResultData
@@ -13,11 +14,16 @@ from phenoloom.studies.parts.groups import characteristics_table
 from phenoloom.studies.parts.prediction_report import prediction_section
 from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
 from phenoloom.studies.parts.tracking import tracking_section
+from phenoloom.studies.screen.features import with_unit
 from phenoloom.studies.screen.findings import findings
 from phenoloom.studies.screen.methods import methods, references
 
 _SPLITS = {"train": "Training", "test": "Test", "new": "New"}
-_MOST_DRAWN = 40
+_MOST_DRAWN = 20
+_CENTRES = (
+    "How far each centre lies above (orange) or below (blue) the average patient. The features that differ most "
+    f"come first, up to {_MOST_DRAWN}."
+)
 
 
 def page(result: ResultData) -> Page:
@@ -39,6 +45,7 @@ def page(result: ResultData) -> Page:
     chart = map_figure(result, "Where the subgroups lie", *_axes(result), caption)
     sections = [
         detecting,
+        _risk_clusters(result),
         _paper(result),
         subgroups_section(result, _profiles(result), *members, chart),
         tracking_section(result),
@@ -120,25 +127,57 @@ def _density(result: ResultData) -> Figure | None:
     )
 
 
+def _centres(table: pl.DataFrame, column: str) -> Chart:
+    """A column for each cluster, and a row for each of the features that differ most between them."""
+    table = table.with_columns(spread=pl.col("value").std().over("variable"))
+    table = table.sort("spread", "variable", descending=[True, False], maintain_order=True)
+    drawn = table.head(_MOST_DRAWN * table[column].n_unique())
+    title = column.capitalize()
+    return heatmap(
+        drawn, "label", column, "value", "Standard deviations", centre=0, format=".1f", column_title=title
+    )
+
+
 def _profiles(result: ResultData) -> Figure:
-    table = result.tables["profiles"].with_columns(spread=pl.col("value").std().over("variable"))
-    table = table.sort("spread", "variable", "subgroup", descending=[True, False, False])
-    drawn = table.head(_MOST_DRAWN * result.metrics["subgroups"])
-    chart = heatmap(
-        drawn,
-        "label",
-        "subgroup",
-        "value",
-        "Standard deviations",
-        centre=0,
-        format="+.1f",
-        column_title="Subgroup",
+    return Figure(
+        "profiles", "What sets the subgroups apart", _centres(result.tables["profiles"], "subgroup"), _CENTRES
     )
-    caption = (
-        "How far each subgroup's centre lies above (orange) or below (blue) the average patient. The features "
-        "that differ most come first."
+
+
+def _risk_clusters(result: ResultData) -> Section | None:
+    if "risk_clusters" not in result.tables or (result.metrics.get("auc_low") or 1) <= 0.5:
+        return None
+    table = result.tables["risk_clusters"].sort("risk", descending=True, maintain_order=True)
+    table = table.with_columns(
+        cluster=pl.format("{} ({}%)", "cluster", (100 * pl.col("risk")).round().cast(pl.Int64))
     )
-    return Figure("profiles", "What sets the subgroups apart", chart, caption)
+    text = (
+        f"A patient's risk comes from their nearness to {table['cluster'].n_unique()} clusters, whose number "
+        "was chosen to predict the outcome in training patients. They need not be distinct groups."
+    )
+    if result.facts["detection"]["decorrelated"]:
+        text += (
+            " The features move together, which hid the outcome from plain K-means. These clusters were found "
+            "after removing those correlations, so they are not the ones in the paper's analysis below."
+        )
+    risks = " Beside each cluster's number is the risk of a patient at its centre."
+    typical = table.with_columns(Feature=with_unit()).pivot("cluster", index="Feature", values="typical")
+    return Section(
+        "Where the risk comes from",
+        [
+            text,
+            Figure(
+                "risk_clusters", "The clusters, by falling risk", _centres(table, "cluster"), _CENTRES + risks
+            ),
+            Table(
+                "The clusters' centres, in the features' own units",
+                typical,
+                risks.strip(),
+                "risk_clusters",
+                True,
+            ),
+        ],
+    )
 
 
 def _features(result: ResultData) -> Section:
