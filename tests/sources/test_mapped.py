@@ -187,12 +187,12 @@ def test_a_draft_marks_its_guesses_and_loads(tmp_path):
         ("nafld", 17_549, 1_364, {"diagnoses": 34_345 - 6, "labs": 400_123}),
         ("uci_diabetes130", 71_518, 0, {"visits": 101_766}),
         ("physionet2012", 4_000, 554, {"visits": 4_000}),
-        ("nhanes/cycle_H", 10_175, 0, {}),
+        ("nhanes", 10_175 + 9_971, 0, {}),
         ("paquid", 500, 0, {"visits": 2_250, "diagnoses": 128}),
     ],
 )
 def test_public_datasets_load_with_their_published_counts(shared, folder, patients, deaths, events):
-    mapping = EXAMPLES / f"{folder.partition('/')[0]}.toml"
+    mapping = EXAMPLES / f"{folder}.toml"
     records = read_with(shared / folder, mapping=mapping if mapping.exists() else None)
     assert (len(records), records.patients["death"].count()) == (patients, deaths)
     assert events.items() <= records.provenance.events.items()

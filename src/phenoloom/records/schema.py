@@ -86,6 +86,7 @@ class RowCount:
     table: str
     reason: str  # quotes no value from the data, as it may reach a report
     rows: int
+    sound: bool = False  # left out by design and through no fault, as a voided record is
 
 
 @dataclass(frozen=True)

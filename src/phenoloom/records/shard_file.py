@@ -24,7 +24,8 @@ _PREFIXES = {
     "notes": "NOTE",
     "terms": "TERM",
 }
-_TABLE = pl.Enum(["patients", *TABLES])
+# While a store is written, an event's code, system and unit are one number: a row of its table's entries.
+ENTRY = "entry"
 
 
 def _stored_name(table: str, column: str) -> str:
@@ -54,7 +55,7 @@ def meds_code(table: str) -> pl.Expr:
     return pl.concat_str(pl.lit(_PREFIXES[table]), *parts, separator="//", ignore_nulls=True)
 
 
-def patient_rows(patients: pl.DataFrame) -> pl.DataFrame:
+def _patient_rows(patients: pl.DataFrame) -> pl.DataFrame:
     """The rows in which MEDS tells a patient's sex, race, birth and death. Everyone has at least one."""
     timeless = pl.lit(None, TIME)
     facts = [
@@ -69,20 +70,10 @@ def patient_rows(patients: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _event_rows(table: str, events: pl.DataFrame) -> pl.DataFrame:
-    stored = events.rename({name: _stored_name(table, name) for name in events.columns})
-    meds: dict[str, pl.Series | pl.Expr] = {
-        "code": events.select(meds_code(table)).to_series(),
-        "table": pl.lit(table, _TABLE),
-    }
-    if table == "labs":
-        meds |= {"numeric_value": pl.col("value").cast(pl.Float32), "text_value": pl.col("text")}
-    return stored.with_columns(**meds)
-
-
 def _meds_types(rows: pl.DataFrame) -> dict[str, str]:
     """Parquet has one type of text. This note in the file tells Arrow to read it as the types of MEDS."""
-    schema = rows.head(0).to_arrow(compat_level=pl.CompatLevel.oldest()).schema
+    text = rows.head(0).with_columns(pl.selectors.categorical().cast(pl.String))
+    schema = text.to_arrow(compat_level=pl.CompatLevel.oldest()).schema
     schema = schema.set(schema.get_field_index("code"), pa.field("code", pa.string()))
     return {"ARROW:schema": b64encode(schema.serialize()).decode()}
 
@@ -102,17 +93,42 @@ def content_digest(rows: pl.DataFrame) -> bytes:
     return digest.digest()
 
 
-def write_shard(path: Path, patients: pl.DataFrame, tables: Mapping[str, pl.DataFrame]) -> None:
-    """Write patients, who have a `subject_id`, and their events, whose `patient` is a row of `patients`.
+class ShardWriter:
+    """Text that repeats is held as categories, which Parquet takes three times as fast."""
 
-    Events at the same time keep the order in which they are given.
-    """
-    core = {"numeric_value": pl.Float32, "text_value": pl.String}
-    parts = [patient_rows(patients).with_columns(table=pl.lit("patients", _TABLE))]
-    parts += [_event_rows(table, events) for table, events in tables.items()]
-    rows = pl.concat([pl.DataFrame(schema=core), *parts], how="diagonal")
-    rows = rows.sort("patient", "time", maintain_order=True)
-    ids = patients.select("subject_id", "patient_id")[rows["patient"]]
-    rows = rows.hstack(ids).select(*MEDS_COLUMNS, pl.exclude("patient", *MEDS_COLUMNS))
-    rows = rows.with_columns(pl.col("table").cast(pl.String))
-    rows.write_parquet(path, compression="lz4", statistics=False, metadata=_meds_types(rows))
+    def __init__(self, entries: Mapping[str, pl.DataFrame]) -> None:
+        self._words = pl.Categorical(pl.Categories.random())
+        self._entries = {
+            table: rows.select(
+                meds_code(table).alias("code"), **{_stored_name(table, n): n for n in rows.columns}
+            ).cast(self._words)
+            for table, rows in entries.items()
+        }
+
+    def write(self, path: Path, patients: pl.DataFrame, tables: Mapping[str, pl.DataFrame]) -> None:
+        """Write patients, who have a `subject_id`, and their events, whose `patient` is a row of `patients`.
+
+        Events at the same time keep the order in which they are given.
+        """
+        core = pl.DataFrame(schema={"numeric_value": pl.Float32, "text_value": pl.String})
+        facts = _patient_rows(patients).cast({"code": self._words})
+        parts = [core, facts.with_columns(table=self._repeated("patients", facts.height))]
+        parts += [self._event_rows(table, events) for table, events in tables.items()]
+        rows = pl.concat(parts, how="diagonal", rechunk=True).sort("patient", "time", maintain_order=True)
+        own = pl.Categorical(pl.Categories.random())
+        ids = patients.select("subject_id", pl.col("patient_id").cast(own))[rows["patient"]]
+        rows = rows.hstack(ids).select(*MEDS_COLUMNS, pl.exclude("patient", *MEDS_COLUMNS))
+        rows.write_parquet(path, compression="lz4", statistics=False, metadata=_meds_types(rows))
+
+    def _repeated(self, word: str, rows: int) -> pl.Series:
+        return pl.Series([word], dtype=self._words).new_from_index(0, rows)
+
+    def _event_rows(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        rows = events.rename(lambda name: _stored_name(table, name))
+        if table in self._entries:
+            rows = rows.drop(ENTRY).hstack(self._entries[table][events[ENTRY]])
+        else:
+            rows = rows.with_columns(code=self._repeated(_PREFIXES[table], rows.height))
+        if table == "labs":
+            rows = rows.with_columns(numeric_value=pl.col("value").cast(pl.Float32), text_value="text")
+        return rows.with_columns(table=self._repeated(table, rows.height))

@@ -1,7 +1,7 @@
 """Spilled events to shards: each patient's events together, linked to their visits, in a canonical order."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -12,7 +12,7 @@ import polars as pl
 from phenoloom.records.folder import STATED, shard_path
 from phenoloom.records.follow_up import with_follow_up, with_life_dates
 from phenoloom.records.schema import EXTRA, PATIENTS, TABLES, TimeKind
-from phenoloom.records.shard_file import content_digest, write_shard
+from phenoloom.records.shard_file import ENTRY, ShardWriter, content_digest
 from phenoloom.records.spill import Spill
 from phenoloom.runtime.shards import map_shards
 
@@ -35,20 +35,29 @@ class Written:
 
 
 def write_shards(
-    folder: Path, patients: pl.DataFrame, spill: Spill, finish: Finish, kind: TimeKind
+    folder: Path,
+    patients: pl.DataFrame,
+    spill: Spill,
+    finish: Finish,
+    entries: Mapping[str, pl.DataFrame],
+    kind: TimeKind,
 ) -> Written:
-    """Write the shards of patients, who are in the order of `key`, and work out their follow-up."""
+    """Write the shards of patients, who are in the order of `key`, and work out their follow-up.
+
+    `entries` holds each table's distinct codes, of which `finish` gives each event's row in ENTRY.
+    """
     size = patients.height + spill.rows.total() + _NOTE_WEIGHT * spill.rows["notes"]
     runs = max(1, -(-size // SHARD_EVENTS))
     run = pl.Series((patients["key"].to_numpy() >> np.uint64(32)) * np.uint64(runs) >> np.uint64(32))
     patients = patients.with_columns(shard=run.rle_id().cast(pl.UInt32), subject_id=_subject_ids(patients))
     parts = patients.partition_by("shard", maintain_order=True)
     shard_path(folder, 0).parent.mkdir(parents=True)
+    writer = ShardWriter(entries)
 
     def write(part: pl.DataFrame) -> tuple[pl.DataFrame, bytes, Tally]:
         tables, noticed = _events_of(part, spill, finish)
         part = with_life_dates(part, tables, kind)
-        write_shard(shard_path(folder, part["shard"][0]), part, tables)
+        writer.write(shard_path(folder, part["shard"][0]), part, tables)
         digest = b"".join(table.encode() + content_digest(events) for table, events in tables.items())
         return part, digest, noticed
 
@@ -62,7 +71,8 @@ def write_shards(
         kind = "shifted"
     patients = with_follow_up(patients, kind)
     content = patients.select(*PATIENTS, *STATED, f"^{EXTRA}(?s).*$")
-    fingerprint = sha256(content_digest(content) + b"".join(digests)).hexdigest()[:16]
+    whole = [content_digest(rows) for rows in (content, *entries.values())]
+    fingerprint = sha256(b"".join([*whole, *digests])).hexdigest()[:16]
     return Written(len(parts), patients, kind, fingerprint, sum(tallies, Counter()) + _patient_gaps(patients))
 
 
@@ -95,8 +105,9 @@ def _events_of(patients: pl.DataFrame, spill: Spill, finish: Finish) -> tuple[di
         columns = [
             (pl.col(name) if name in events.columns else pl.lit(None, dtype)).alias(name)
             for name, dtype in schema.items()
-            if name != "patient_id"
+            if name not in ("patient_id", "code", "system", "unit")
         ]
+        columns[1:1] = [pl.col(ENTRY)] if ENTRY in events.columns else []  # after `time`, for the sort
         extras = sorted(name for name in events.columns if name.startswith(EXTRA))
         events = events.select(keys.search_sorted(events["key"]).alias("patient"), *columns, *extras)
         if table != "visits" and "visits" in tables and events["visit_id"].count():

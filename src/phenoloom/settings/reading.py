@@ -17,6 +17,13 @@ class ReadSettings(Options):
     date_order: Literal["dmy", "mdy"] | None = option(
         None, "Whether 03/04/2020 has the day or the month first, where the data does not show it."
     )
+    latest_year: int | None = option(
+        None,
+        "For dates that end in a two-digit year: the last year that they can mean.",
+        "YEAR",
+        ge=1900,
+        le=2300,
+    )
     day_numbers: Literal["excel", "sas"] | None = option(
         None, "Whether a date such as 21915 counts from 1900 (Excel) or from 1960 (SAS, Stata)."
     )
@@ -44,6 +51,6 @@ class ReadSettings(Options):
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
             "text".encode("utf-8" if name is None else name)
-        except LookupError:
+        except (LookupError, ValueError):
             raise ValueError("it should be an encoding such as cp1250, latin-1 or shift_jis") from None
         return name

@@ -25,6 +25,10 @@ def unpacking(name: str) -> Iterator[None]:
     """Report a compressed file that ends early or is damaged."""
     try:
         yield
+    except PermissionError:
+        raise InputError(
+            f"{name} cannot be opened. Close it in other programs, or ask for the right to read it."
+        ) from None
     except (EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError, OSError, RuntimeError) as error:
         if getattr(error, "errno", None):  # the disk's fault, not the file's
             raise

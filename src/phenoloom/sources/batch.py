@@ -9,15 +9,17 @@ from phenoloom.records.follow_up import OPEN_YEAR
 from phenoloom.records.schema import TIME
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
-from phenoloom.sources.cells import as_text, as_value, without
-from phenoloom.sources.dates import PARTIAL, parse_elapsed, parse_times
-from phenoloom.sources.feed import FILE, NOTICE, OMIT, REJECT, ROW, Feed
+from phenoloom.sources.cells import as_text, as_value, as_word, without
+from phenoloom.sources.dates import PARTIAL, has_short_year, parse_elapsed, parse_times
+from phenoloom.sources.feed import FILE, NOTICE, OMIT, REJECT, ROW, SEMICOLONS, Feed
 from phenoloom.sources.numbers import parse_numbers
 from phenoloom.sources.spelling import Spelling
 
 _EARLIEST, _OPEN = datetime(1700, 1, 1), datetime(OPEN_YEAR, 1, 1)
 # What Excel and SQL Server store for "no date".
 _ZERO_DATES = pl.Series([datetime(1899, 12, 30), datetime(1899, 12, 31), datetime(1900, 1, 1)]).implode()
+_MYSQL_NULL = "0000-00-00"
+_SHORT_YEAR = r"^\d{1,2}([-/.]\d{1,2}[-/.]|[-/. ]?[A-Za-z]{3,9}[-/. ]?)\d\d($|[ :])"
 
 
 class Batch:
@@ -25,6 +27,7 @@ class Batch:
 
     def __init__(self, feed: Feed, rows: pl.DataFrame, spelling: Spelling) -> None:
         self.feed, self.rows, self.spelling = feed, rows, spelling
+        spelling.semicolons |= self.has(SEMICOLONS)
         self.kept = pl.repeat(True, rows.height, eager=True)
         self.rejected: Counter[str] = Counter()
         self.omitted: Counter[str] = Counter()
@@ -91,7 +94,10 @@ class Batch:
         return text
 
     def value(self, column: str) -> pl.Series:
-        return self.within(as_value(self.cells(column)))
+        return self.within(as_value(self.rows[column])) if self.has(column) else self.cells(column)
+
+    def word(self, column: str) -> pl.Series:
+        return self.within(as_word(self.rows[column])) if self.has(column) else self.cells(column)
 
     def numbers(self, cells: pl.Series) -> pl.Series:
         return parse_numbers(cells, self.spelling, self.where(cells.name))
@@ -103,20 +109,26 @@ class Batch:
         if unit := self.feed.units.get(column):
             times = parse_elapsed(cells, unit, self.spelling, where)
         else:
-            times = parse_times(cells, self.spelling, where, self.feed.formats.get(column))
+            pattern = self.feed.formats.get(column)
+            if (
+                column == "birth_date"
+                and has_short_year(pattern or "")
+                and not self.spelling.settings.latest_year
+            ):
+                raise InputError(
+                    f"{where} has two-digit years. Say which century they mean, with --latest-year."
+                )
+            times = parse_times(cells, self.spelling, where, pattern)
             if cells.dtype == pl.String and (cells.str.len_bytes() < 8).any():
                 self.notice(
                     cells.str.contains(PARTIAL), f"{column} gives only a year or month: read as its first day"
                 )
         if times.count() < cells.count():
             text = as_value(cells)
-            unread = (
-                times.is_null() & text.is_not_null() & ~text.str.starts_with("0000-00-00")
-            )  # MySQL's null
-            short = text.str.contains(r"^\d{1,2}[-/. ]\w{1,3}[-/. ]\d\d($| )")
-            self.reject(
-                unread & short, f"{column} has a two-digit year: give its `format` in dataset.toml", column
-            )
+            unread = times.is_null() & ~text.str.starts_with(_MYSQL_NULL)
+            if not (unit or self.spelling.settings.latest_year):
+                reason = f"{column} has a two-digit year, which needs --latest-year"
+                self.reject(unread & text.str.contains(_SHORT_YEAR), reason, column)
             self.reject(unread, f"{column} is not a valid {'number' if unit else 'date'}", column)
         return times
 

@@ -9,12 +9,15 @@ import polars as pl
 import pyarrow as pa
 
 from phenoloom.runtime.errors import InputError
+from phenoloom.sources.cells import as_text
 from phenoloom.sources.extract import DataFile, squashed
 from phenoloom.sources.feed import ROW
 from phenoloom.sources.header import HEAD_ROWS, find_header
 
 Choose = Callable[[list[str]], dict[str, int]]
 BATCH_ROWS = 250_000
+# Columns that hold words, which these packages store as numbers with value labels.
+_WORDS = "sex gender race kind system test unit comparator flag drug term sentiment familymember".split()
 _READSTAT = {
     ".sas7bdat": "read_sas7bdat",
     ".xpt": "read_xport",
@@ -116,22 +119,22 @@ def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) ->
     names = {name: about.column_names[at] for name, at in choose(about.column_names).items()}
     for offset in count(0, BATCH_ROWS):
         rows, _ = read(usecols=list(names.values()), row_offset=offset, row_limit=BATCH_ROWS)
-        rows = _with_labelled_sex(rows, about.variable_value_labels)
+        rows = _with_labels(rows, about.variable_value_labels)
         yield picked(rows, {name: rows.columns.index(column) for name, column in names.items()}, offset + 1)
         if rows.height < BATCH_ROWS:
             return
 
 
-def _with_labelled_sex(rows: pl.DataFrame, labels: dict[str, dict[Any, str]]) -> pl.DataFrame:
-    """These packages store sex and race as numbers, and keep their meaning in value labels."""
-    return rows.with_columns(
-        pl.col(name)
-        .cast(pl.Float64)
-        .replace_strict(
-            {float(number): label for number, label in meanings.items()}, default=None, return_dtype=pl.String
-        )
-        for name, meanings in labels.items()
-        if squashed(name) in ("sex", "gender", "race")
-        and name in rows.columns
-        and rows[name].dtype.is_numeric()
-    )
+def _with_labels(rows: pl.DataFrame, labels: dict[str, dict[Any, str]]) -> pl.DataFrame:
+    """Words in place of their numbers. A code or id is such a number only if the labels count 1, 2, 3."""
+    for name, meanings in labels.items():
+        if name not in rows.columns or not rows[name].dtype.is_numeric():
+            continue
+        words = {float(number): word for number, word in meanings.items() if not isinstance(number, str)}
+        counted = sorted(words) in (list(range(len(words))), list(range(1, len(words) + 1)))
+        if squashed(name) in _WORDS or (squashed(name) in ("code", "patientid", "visitid") and counted):
+            cells = rows[name]
+            rows = rows.with_columns(
+                cells.cast(pl.Float64).replace_strict(words, default=as_text(cells), return_dtype=pl.String)
+            )
+    return rows

@@ -28,11 +28,28 @@ def as_value(cells: pl.Series) -> pl.Series:
     return without(text, text.is_in(NO_VALUE))
 
 
+def as_word(cells: pl.Series) -> pl.Series:
+    """`as_value` for a keyword, such as a sex or a flag: in lower case, and without a full stop."""
+    distinct = cells.unique() if cells.dtype == pl.String else as_text(cells).unique()
+    words = as_value(distinct).str.normalize("NFKC").str.to_lowercase().str.replace(r"(\pL)\.$", "$1")
+    text = cells if cells.dtype == pl.String else as_text(cells)
+    return text.replace_strict(distinct, words, return_dtype=pl.String)
+
+
 def as_ids(cells: pl.Series) -> pl.Series:
-    """`as_value`, but for the point that pandas gives all integers in a column with gaps."""
+    """`as_value`, but for what pandas and R do to whole numbers: 12.0 all the way down, and 1e+05."""
     ids = as_value(cells)
-    floats = ids.str.ends_with(".0").all() and ids.str.contains(r"^-?\d+\.0$").all()
-    return ids.str.strip_suffix(".0") if floats else ids
+    if ids.str.ends_with(".0").all() and ids.str.contains(r"^-?\d+\.0$").all():
+        return whole_numbers(ids)
+    # R writes 15 digits, so nothing was lost.
+    if (short := ids.str.contains(r"^\d(\.\d+)?e\+(0\d|1[0-4])$").fill_null(False)).any():
+        return as_text(ids.cast(pl.Float64, strict=False)).zip_with(short, ids)
+    return ids
+
+
+def whole_numbers(text: pl.Series) -> pl.Series:
+    """12 for the 12.0 that pandas writes in a column of integers that has gaps."""
+    return text.str.replace(r"^(-?\d+)\.0$", "$1") if text.str.ends_with(".0").any() else text
 
 
 def without(cells: pl.Series, unwanted: pl.Series) -> pl.Series:

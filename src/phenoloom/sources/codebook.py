@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+import numpy as np
 import polars as pl
 
 from phenoloom.records.schema import LABELS
+from phenoloom.records.shard_file import ENTRY
 from phenoloom.records.writer import Tally
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
@@ -18,36 +20,49 @@ from phenoloom.vocab.units import harmonise
 # The columns that together say what was recorded.
 _PARTS = {table: ["system", "code"] for table in CODED_TABLES} | {
     "labs": ["code", "unit"],
+    "visits": ["code"],
     "medications": ["code"],
     "terms": ["code"],
 }
-_NO_SYSTEM = pl.lit(None, pl.String)
+_NO_TEXT = pl.lit(None, pl.String)
 
 
 class Codebook:
     def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings
         self.noticed: Tally = Counter()
-        self._seen: dict[str, pl.DataFrame] = {}  # parts, label, rows
-        self._settled: dict[str, pl.DataFrame] = {}  # parts, and what becomes of them
+        self.entries: dict[str, pl.DataFrame] = {}  # the settled parts
+        self._seen: dict[str, pl.DataFrame] = {}  # parts as written, label, rows
+        self._fates: dict[str, pl.DataFrame] = {}  # for each row of those: its entry, and its conversion
 
-    def count(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
-        """Take note of a batch's codes and labels, and return it without the labels."""
-        if table not in _PARTS or events.is_empty():
-            return events.drop("label", strict=False)
-        labelled = [*_PARTS[table], "label"]
-        seen = events.group_by(name for name in labelled if name in events.columns).agg(
-            rows=pl.len().cast(pl.Int64)
-        )
-        earlier = self._seen.get(table, pl.DataFrame(schema=dict.fromkeys(labelled, pl.String)))
-        seen = pl.concat([earlier, seen], how="diagonal").group_by(labelled).agg(pl.sum("rows"))
-        if seen.height > limits.DISTINCT_CODES:
-            raise InputError(
-                f"The table {table} has more than the limit of {limits.DISTINCT_CODES:,} distinct codes. "
-                "Check that the column holds codes, and not ids or free text."
+    def numbered(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
+        """A batch with the number of its ENTRY in place of each row's code, system, unit and label."""
+        if table not in _PARTS:
+            return events
+        columns = [*_PARTS[table], "label"]
+        seen = self._seen.get(table, pl.DataFrame(schema=dict.fromkeys(columns, pl.String)))
+        used = [name for name in columns if name in events.columns or seen[name].count()]
+        written = events.select(pl.col(n) if n in events.columns else _NO_TEXT.alias(n) for n in used)
+
+        def look_up() -> pl.Series:
+            known = seen.select(used).with_row_index(ENTRY)
+            return written.join(known, on=used, how="left", nulls_equal=True, maintain_order="left")[ENTRY]
+
+        entries = look_up()
+        if entries.has_nulls():
+            seen = pl.concat([seen, written.filter(entries.is_null()).unique()], how="diagonal", rechunk=True)
+            if seen.height > limits.DISTINCT_CODES:
+                raise InputError(
+                    f"The table {table} has more than the limit of {limits.DISTINCT_CODES:,} distinct codes. "
+                    "Check that the column holds codes, and not ids or free text."
+                )
+            entries = look_up()
+        if len(entries):
+            rows = pl.Series(np.bincount(entries.to_numpy(), minlength=seen.height))
+            self._seen[table] = seen.with_columns(
+                rows=rows + seen.get_column("rows", default=rows * 0).fill_null(0)
             )
-        self._seen[table] = seen
-        return events.drop("label", strict=False)
+        return events.drop(columns, strict=False).with_columns(entries)
 
     def settle(self, places: Mapping[str, str], names: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """Decide every code, and return their labels. `names` are rows of the code_names table."""
@@ -62,15 +77,16 @@ class Codebook:
                 _listed(table, codes, dictionary).select(*parts, "label")
             )
             if table in CODED_TABLES:
-                codes = self._settled[table] = self._systems(table, codes, places[table])
+                codes = self._systems(table, codes, places[table])
             elif table == "labs":
-                codes = self._settled[table] = self._units(codes, named)
+                codes = self._units(codes, named)
+            self._number(table, codes)
             named = named.join(codes, on=parts, nulls_equal=True, maintain_order="left")
             labels.append(
                 named.select(
                     table=pl.lit(table),
-                    system="settled_system" if table in CODED_TABLES else _NO_SYSTEM,
-                    code="settled_code" if table in self._settled else "code",
+                    system="settled_system" if table in CODED_TABLES else _NO_TEXT,
+                    code="settled_code" if "settled_code" in codes.columns else "code",
                     label=_with_unit() if table == "labs" else "label",
                 )
             )
@@ -96,22 +112,33 @@ class Codebook:
             self.noticed["labs", reason] = int(codes.filter(which)["rows"].sum())
         return codes
 
+    def _number(self, table: str, settled: pl.DataFrame) -> None:
+        """Number the settled codes in alphabetical order, which does not depend on the order of the rows."""
+        parts = _PARTS[table]
+        if table in (*CODED_TABLES, "labs"):
+            fates = self._seen[table].join(
+                settled, on=parts, how="left", nulls_equal=True, maintain_order="left"
+            )
+            fates = fates.select(pl.col("^(factor|offset)$"), **{name: f"settled_{name}" for name in parts})
+        else:
+            fates = self._seen[table].select(parts)
+        entries = self.entries[table] = fates.select(parts).unique().sort("code", *parts)
+        self._fates[table] = fates.join(
+            entries.with_row_index(ENTRY), on=parts, how="left", nulls_equal=True, maintain_order="left"
+        ).drop(parts)
+
     def apply(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
-        """Events with their settled codes, and lab values in their test's unit."""
-        if table not in self._settled:
+        """Events whose ENTRY is a row of `entries`, and lab values in their test's unit."""
+        if table not in self._fates:
             return events
-        parts, codes = _PARTS[table], self._settled[table]
-        settled = {name: pl.col(f"settled_{name}") for name in parts}
-        if table == "labs":
-            measured = [name for name in ("value", "low", "high") if name in events.columns]
-            settled |= {name: pl.col(name) * pl.col("factor") + pl.col("offset") for name in measured}
-        codes = codes.select(*parts, "^(settled_.*|factor|offset)$")
-        joined = events.lazy().join(codes.lazy(), on=parts, how="left", nulls_equal=True)
-        return joined.with_columns(**settled).select(events.columns).collect()
+        fates = self._fates[table][events[ENTRY]]
+        measured = [name for name in ("value", "low", "high") if name in events.columns]
+        converted = (events[name] * fates["factor"] + fates["offset"] for name in measured)
+        return events.with_columns(fates[ENTRY], *converted)
 
 
 def _text(rows: pl.DataFrame, name: str) -> pl.Series | pl.Expr:
-    return as_text(rows[name]) if name in rows.columns else pl.lit(None, pl.String).alias(name)
+    return as_text(rows[name]) if name in rows.columns else _NO_TEXT.alias(name)
 
 
 def _with_unit() -> pl.Expr:

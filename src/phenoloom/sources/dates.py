@@ -47,6 +47,10 @@ _SHAPES = (
     r"^(?<name>[a-z]{3,9})[-. ]+(?<day>\d{1,2})(?:st|nd|rd|th)?[-, ]+(?<year>\d{4})" + _CLOCK,
     r"^(?<year>(?:1[89]|2[0-3])\d\d)(?:[-/](?<month>\d{1,2})|\.0)?$",
 )
+_SHORT_YEARS = (
+    r"^(?<first>\d{1,2})[-/.](?<then>\d{1,2})[-/.](?<year>\d\d)" + _CLOCK,
+    r"^(?<day>\d{1,2})[-/. ]?(?<name>[a-z]{3,9})[-/. ]?(?<year>\d\d)" + _CLOCK,
+)
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
     name[:length]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, 9)
@@ -62,36 +66,55 @@ def parse_times(cells: pl.Series, spelling: Spelling, where: str, pattern: str |
         return cells.cast(TIME, strict=False)
     if cells.dtype == pl.Datetime:
         return cells.dt.replace_time_zone(None).cast(TIME, strict=False)
-    text = as_value(cells)
-    if not text.count():
-        return text.cast(pl.Null).cast(TIME)
     if pattern:
-        return _by_pattern(text, pattern, where)
-    times = pl.repeat(None, len(text), dtype=TIME, eager=True)
-    if quick := _QUICK.get(re.sub(r"\d", "0", text[text.is_not_null().arg_max() or 0])):
-        times = text.str.to_datetime(quick, time_unit="us", strict=False, cache=False).dt.replace_time_zone(
-            None
-        )
-        times = without(times, times < datetime(1000, 1, 1))  # %Y also takes the 03 of 03-04-05
-    if times.count() < text.count():
+        return _by_pattern(as_value(cells), pattern, spelling, where)
+    times = _quickly(cells)
+    if times.count() < cells.count():
+        text = as_value(cells)
         distinct = text.filter(times.is_null()).drop_nulls().unique()
-        times = times.fill_null(text.replace_strict(distinct, _read(distinct, spelling, where), default=None))
+        if len(distinct):
+            read = _read(distinct, spelling, where)
+            times = times.fill_null(text.replace_strict(distinct, read, default=None))
     return times.alias(cells.name)
 
 
-def _by_pattern(text: pl.Series, pattern: str, where: str) -> pl.Series:
+def _quickly(cells: pl.Series) -> pl.Series:
+    """The cells that have one of the usual ISO shapes, if the first has."""
+    first = cells[cells.is_not_null().arg_max() or 0] if cells.dtype == pl.String and len(cells) else None
+    quick = _QUICK.get(re.sub(r"\d", "0", first or ""))
+    if quick is None:
+        return pl.repeat(None, len(cells), dtype=TIME, eager=True)
+    times = cells.str.to_datetime(quick, time_unit="us", strict=False, cache=False).dt.replace_time_zone(None)
+    return without(times, times < datetime(1000, 1, 1))  # %Y also takes the 03 of 03-04-05
+
+
+def _by_pattern(text: pl.Series, pattern: str, spelling: Spelling, where: str) -> pl.Series:
     try:
-        return text.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
+        times = text.str.to_datetime(pattern, time_unit="us", strict=False).dt.replace_time_zone(None)
     except pl.exceptions.PolarsError:
         raise InputError(
             f'{where}: the format {pattern!r} is not valid. An example is "%d/%m/%Y %H:%M".'
         ) from None
+    if not has_short_year(pattern) or not (latest := spelling.settings.latest_year):
+        return times
+    year = times.dt.year()
+    return times.dt.offset_by((_in_century(year, latest) - year).cast(pl.String) + "y")
+
+
+def has_short_year(pattern: str) -> bool:
+    return bool(re.search("%[yDx]", pattern))
+
+
+def _in_century(year: pl.Series, latest: int) -> pl.Series:
+    """The year with the same last two digits, in the hundred years up to `latest`."""
+    return latest - (latest - year % 100) % 100
 
 
 def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
     rest = pl.DataFrame({"text": distinct.str.normalize("NFKC").str.to_lowercase()}).with_row_index()
     found = [pl.DataFrame(schema={"index": pl.UInt32, "text": pl.String, **dict.fromkeys(_PARTS, pl.String)})]
-    for shape in _SHAPES:
+    latest = spelling.settings.latest_year
+    for shape in (*_SHAPES, *(_SHORT_YEARS if latest else ())):
         fits = rest["text"].str.contains(shape)
         if fits.any():
             found.append(
@@ -102,6 +125,11 @@ def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
     parts = parts.with_columns(
         pl.col(name).cast(pl.Int32, strict=False) for name in _PARTS if name not in ("name", "second", "half")
     )
+    if latest:
+        year = parts["year"]
+        parts = parts.with_columns(
+            year=_in_century(year, latest).zip_with((year < 100).fill_null(False), year)
+        )
     day, month = ("first", "then") if _date_order(parts, spelling, where) == "dmy" else ("then", "first")
     named = pl.col("name").replace_strict(_MONTHS, default=0, return_dtype=pl.Int32)
     numbers = (

@@ -1,6 +1,8 @@
 """Bytes to text."""
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from charset_normalizer import from_bytes
 
@@ -31,13 +33,19 @@ def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.F
         raise InputError(
             f"{file} is larger than the limit of {limit >> 20} MB. Check that it is the right file."
         )
-    try:
+    with decoding(file):
         text = io.TextIOWrapper(io.BytesIO(b"".join(file.blocks())), encoding or encoding_of(file)).read()
-    except UnicodeError:
-        raise not_text(file) from None
     if "\0" in text:
         raise not_text(file)
     return text.removeprefix("\ufeff")
+
+
+@contextmanager
+def decoding(file: DataFile) -> Iterator[None]:
+    try:
+        yield
+    except UnicodeError:
+        raise not_text(file) from None
 
 
 def not_text(file: DataFile) -> InputError:

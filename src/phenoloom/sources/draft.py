@@ -15,9 +15,10 @@ from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import as_value
 from phenoloom.sources.dates import parse_times
 from phenoloom.sources.extract import WORKBOOKS, DataFile, Extract, squashed
+from phenoloom.sources.feed import BOOKKEEPING
 from phenoloom.sources.mapping_file import NAME
 from phenoloom.sources.spelling import Spelling
-from phenoloom.sources.tables import BOOKKEEPING, read_table
+from phenoloom.sources.tables import read_table
 from phenoloom.vocab.codes import ICD9_SHAPE, ICD10_SHAPE, bare
 
 _SAMPLE_ROWS = 5_000

@@ -4,11 +4,12 @@ import polars as pl
 
 from phenoloom.sources import limits
 from phenoloom.sources.batch import Batch
-from phenoloom.sources.cells import as_text, without
+from phenoloom.sources.cells import as_text, whole_numbers, without
 from phenoloom.sources.feed import SUBJECT
 from phenoloom.sources.lab_results import lab_results
 
 _THE_PATIENT = ["self", "patient", "none", "no", "false", "0"]
+_SENTIMENTS = {"affirmed": "present", "positive": "present", "negated": "negative", "absent": "negative"}
 
 
 def event_columns(batch: Batch) -> dict[str, pl.Series]:
@@ -17,25 +18,27 @@ def event_columns(batch: Batch) -> dict[str, pl.Series]:
     columns = {} if table == "visits" else _subject(batch)
     columns["time"] = batch.times("start" if table == "visits" else "date")
     if batch.has("visit_id"):
-        # pandas writes 12.0 in a column of integers that has gaps.
-        visits = batch.value("visit_id")
-        columns["visit_id"] = (
-            visits.str.replace(r"^(-?\d+)\.0$", "$1") if visits.str.ends_with(".0").any() else visits
-        )
+        columns["visit_id"] = whole_numbers(batch.value("visit_id"))
     if batch.has("end"):
         columns["end"] = batch.ends("end")
     if table == "visits":
-        columns |= {"code": batch.value("kind").str.to_lowercase(), "died": batch.value("died")}
+        columns |= {"code": batch.word("kind"), "died": batch.value("died")}
     elif table in ("diagnoses", "procedures"):
         columns["system"] = batch.value("system")
     elif table == "labs":
         columns |= lab_results(batch.rows, batch.numbers)
+        for name in ("comparator", "flag"):
+            if batch.has(name):
+                given = batch.value(name)
+                batch.notice(
+                    (given != "=") & columns[name].is_null(), f"{name} is not understood: left blank"
+                )
         if "text" in columns:
             batch.notice(columns["text"].is_not_null(), "result is not a number: kept as text")
     elif table == "terms":
-        relative = batch.value("family_member").str.to_lowercase()
+        relative = batch.word("family_member")
         columns["family_member"] = without(relative, relative.is_in(_THE_PATIENT))
-        columns["sentiment"] = batch.value("sentiment").str.to_lowercase().fill_null("present")
+        columns["sentiment"] = batch.word("sentiment").replace(_SENTIMENTS).fill_null("present")
         columns["occurrence"] = batch.times("occurrence_date")
     return columns
 

@@ -161,18 +161,23 @@ class Extract:
         ]
 
     def matching(self, pattern: str) -> list[DataFile]:
-        """The files that a name, folder or pattern such as `labs/*.csv` gives, in any case and any archive."""
+        """The files that a name, folder or pattern such as `labs/*.csv` gives, in any case and any archive.
+
+        They are taken from one folder, unless the pattern starts with `**/`.
+        """
         path = Path(pattern.replace("\\", "/"))
         if path.is_absolute() or ".." in path.parts:
             return self._elsewhere(self.root / path)
         parts = [part.lower() for part in path.parts]
+        everywhere = parts[:1] == ["**"]
+        parts = parts[everywhere:]
         homes: dict[tuple[str, ...], list[DataFile]] = {}
         for file in self.files if parts else ():
             steps = file.name.lower().split("/")
             for at in range(len(steps) - len(parts) + 1):
                 fits = all(s == p or fnmatchcase(s, p) for s, p in zip(steps[at:], parts, strict=False))
                 if fits and (at + len(parts) == len(steps) or file.suffix in TABLE_SUFFIXES):
-                    homes.setdefault(tuple(steps[:at]), []).append(file)
+                    homes.setdefault(() if everywhere else tuple(steps[:at]), []).append(file)
                     break
         return _nearest(homes, repr(pattern))
 

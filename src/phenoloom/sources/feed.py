@@ -13,6 +13,8 @@ ROW = "#row"
 REJECT = "#reject"  # why the row cannot be read; such rows count towards the allowed share
 OMIT = "#omit"  # why a sound row is left out, such as a voided record; counted, but never stops a run
 NOTICE = "#notice"  # something worth knowing about a row that is loaded
+SEMICOLONS = "#semicolons"  # the file has them between cells, as where the comma is the decimal mark
+BOOKKEEPING = (FILE, ROW, REJECT, SEMICOLONS)  # those that reading a table adds
 
 # A reason under OMIT that is only noticed, as such a row holds no event to lose.
 BLANK = "row of a wide table without an entry"

@@ -4,21 +4,29 @@ from collections.abc import Callable
 
 import polars as pl
 
-from phenoloom.sources.cells import as_value, without
+from phenoloom.sources.cells import as_value, as_word, without
 
-_COMPARATORS = {"<": "<", "<=": "<=", "≤": "<=", "=<": "<=", "lt": "<", "le": "<="} | {
-    ">": ">", ">=": ">=", "≥": ">=", "=>": ">=", "gt": ">", "ge": ">=",
-}  # fmt: skip
-_FLAGS = {
-    word: flag
-    for flag, words in {
+
+def _spelled(meanings: dict[str, str]) -> dict[str, str]:
+    return {word: meaning for meaning, words in meanings.items() for word in words.split("|")}
+
+
+_COMPARATORS = _spelled(
+    {
+        "<": "<|lt|less than|&lt;",
+        "<=": "<=|=<|≤|le",
+        ">": ">|gt|greater than|&gt;",
+        ">=": ">=|=>|≥|ge",
+    }
+)
+_FLAGS = _spelled(
+    {
         "low": "l|ll|lo|low|critical low|critically low|<",
         "high": "h|hh|hi|high|critical high|critically high|>",
         "normal": "n|normal",
         "abnormal": "a|aa|abn|abnormal|critical|panic|*",
-    }.items()
-    for word in words.split("|")
-}
+    }
+)
 # "<0.01", "≥ 60", "5.4 mmol/L". A unit has a slash or is a percentage, so "3 to 5" and "2+" stay words.
 _RESULT = (
     r"^(?<comparator><=|>=|=<|=>|[<>≤≥=])? *(?<number>[^\p{L}%]*\d(?:[eE][+-]?\d+)?)"
@@ -34,7 +42,7 @@ def lab_results(rows: pl.DataFrame, numbers: Callable[[pl.Series], pl.Series]) -
     parts["unit"] = as_value(rows["unit"]) if "unit" in rows.columns else _blank(rows.height)
     for name, meanings in (("comparator", _COMPARATORS), ("flag", _FLAGS)):
         if name in rows.columns:
-            parts[name] = _meaning(as_value(rows[name]), meanings)
+            parts[name] = _meaning(as_word(rows[name]), meanings)
     if "value" in parts and parts["value"].count() < rows["value"].count():
         words = without(as_value(rows["value"]), parts["value"].is_not_null())
         comparator, number, unit = words.str.extract_groups(_RESULT).struct.unnest()
@@ -53,4 +61,4 @@ def _blank(rows: int) -> pl.Series:
 
 
 def _meaning(text: pl.Series, meanings: dict[str, str]) -> pl.Series:
-    return text.str.to_lowercase().replace_strict(meanings, default=None, return_dtype=pl.String)
+    return text.replace_strict(meanings, default=None, return_dtype=pl.String)

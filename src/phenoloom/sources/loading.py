@@ -16,17 +16,18 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import step, track
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
-from phenoloom.sources.cells import as_ids, as_value
+from phenoloom.sources.cells import as_ids, as_value, whole_numbers
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
 from phenoloom.sources.feed import BLANK, CODE_NAMES, OMIT, Dataset, Feed
-from phenoloom.sources.patients import keyed, one_row_each, patient_columns
+from phenoloom.sources.patients import one_row_each, patient_columns
+from phenoloom.sources.roster import Roster
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.user_columns import UserColumns
 
 ORPHAN = "patient is not in the patients table"
 _TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
-_ROUNDED = r"^\d[.,]\d+E\+\d+$"  # 1.23457E+11 would make many patients one
+_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"  # 1.23457E+11 would make many patients one
 
 
 def load(dataset: Dataset, settings: ReadSettings, source: str | None = None) -> Records:
@@ -46,22 +47,23 @@ class _Loader:
         self.spill = Spill(folder / "spill")
         self.codes = Codebook(settings)
         self.user_columns: dict[str, UserColumns] = defaultdict(lambda: UserColumns(settings))
-        self.roster = keyed(pl.Series([], dtype=pl.String))
+        self.roster = Roster()
         self.listed = any(feed.table == "patients" for feed in dataset.feeds)
         self.dated = False
-        self.left_out: Tally = Counter()
+        self.rejected: Tally = Counter()
+        self.omitted: Tally = Counter()
         self.noticed: Tally = Counter()
 
     def run(self) -> None:
         patients = self._patients(list(self._cleaned("patients"))) if self.listed else None
         if patients is not None:
-            self.roster = patients.select("patient_id", "key")
+            self.roster.add(patients["patient_id"], patients["key"])
         for table in TABLES:
             for events in self._cleaned(table):
                 self.dated |= events["time"].count() > 0
-                self.spill.add(table, self.codes.count(table, events).sort("key"))
+                self.spill.add(table, self.codes.numbered(table, events).sort("key"))
         if patients is None:
-            patients = self._patients([self.roster.select("patient_id")])
+            patients = self._patients([self.roster.ids.to_frame()])
         if patients["key"].n_unique() < patients.height:
             raise InputError("Two patient ids have the same 64-bit key. Put a letter before every id.")
 
@@ -74,14 +76,14 @@ class _Loader:
             ).item()
         )
         kind = self.dataset.time_kind if timed else "none"
-        written = write_shards(self.folder, patients, self.spill, self._finish, kind)
+        written = write_shards(self.folder, patients, self.spill, self._finish, self.codes.entries, kind)
         shutil.rmtree(self.spill.folder)
         provenance = Provenance(
             format=self.dataset.format,
             time_kind=written.kind,
             events={table: self.spill.rows[table] for table in TABLES},
             fingerprint=written.fingerprint,
-            rejected=_counts(self.left_out),
+            rejected=(*_counts(self.rejected), *_counts(self.omitted, sound=True)),
             noticed=(*self.dataset.noticed, *_counts(self.noticed + self.codes.noticed + written.noticed)),
         )
         save_metadata(self.folder, written.shards, written.patients, labels, provenance)
@@ -97,13 +99,12 @@ class _Loader:
         patients, noticed = one_row_each(rows, self.dataset.time_kind)
         if len(self._feeds("patients")) > 1:  # a patient is then meant to have several rows
             noticed = Counter({reason: rows for reason, rows in noticed.items() if "differs" in reason})
-        self.noticed.update({("patients", reason): rows for reason, rows in noticed.items()})
+        self.noticed += _of_table("patients", noticed)
         return patients
 
     def _finish(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
-        return (
-            self.user_columns[table].finish(events) if table == "visits" else self.codes.apply(table, events)
-        )
+        events = self.codes.apply(table, events)
+        return self.user_columns[table].finish(events) if table == "visits" else events
 
     def _cleaned(self, table: str) -> Iterator[pl.DataFrame]:
         """The rows that can be loaded. Too many that cannot stop the run."""
@@ -116,9 +117,10 @@ class _Loader:
                 rejected += batch.rejected
                 examples = batch.examples | examples
                 self.noticed[table, BLANK] += batch.omitted.pop(BLANK, 0)
-                self.left_out.update({(table, why): n for why, n in (batch.rejected + batch.omitted).items()})
-                self.noticed.update({(table, why): n for why, n in batch.noticed().items()})
+                self.omitted += _of_table(table, batch.omitted)
+                self.noticed += _of_table(table, batch.noticed())
                 yield columns if batch.kept.all() else columns.filter(batch.kept)
+        self.rejected += _of_table(table, rejected)
         if rejected.total() > self.settings.max_rejected * rows:
             raise _too_many(table, rows, rejected, examples, self.settings.max_rejected)
 
@@ -144,43 +146,53 @@ class _Loader:
 
     def _clean(self, batch: Batch) -> tuple[Batch, pl.DataFrame]:
         table = batch.feed.table
-        # An id that is listed as written is never taken for another.
-        as_written = self.listed and table != "patients"
-        ids = batch.within((as_value if as_written else as_ids)(batch.cells("patient_id")))
-        batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
-        headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
-        batch.omit(ids.is_in(headings), "a totals row or repeated header")
-        if ids.str.contains("E+", literal=True).any():
-            batch.reject(ids.str.contains(_ROUNDED), "patient_id was rounded by a spreadsheet", "patient_id")
         if table == "patients":
-            columns = {"patient_id": ids, **patient_columns(batch)}
+            columns = {"patient_id": _patient_ids(batch), **patient_columns(batch)}
         else:
-            columns = {**event_columns(batch), "key": self._keys(batch, ids)}
+            keys = self._keys(batch)
+            columns = {**event_columns(batch), "key": keys}
+            batch.reject(keys.is_null(), ORPHAN, "patient_id")
         if table in ("patients", "visits"):
             columns |= self.user_columns[table].read(batch)
         elif batch.has("label"):
             columns["label"] = batch.value("label")
         return batch, pl.DataFrame(columns)
 
-    def _keys(self, batch: Batch, ids: pl.Series) -> pl.Series:
-        keys = self._look_up(ids)
-        if keys.count() == ids.count():
+    def _keys(self, batch: Batch) -> pl.Series:
+        """An id that is listed as written needs no closer look, and is never taken for another."""
+        cells = batch.cells("patient_id")
+        keys = self.roster.keys(as_value(cells) if cells.dtype != pl.String else cells)
+        if not keys.has_nulls():
             return keys
-        if not self.listed:
-            # Someone whose rows are all voided or blank is a patient still.
-            new = ids.filter(keys.is_null() & (batch.kept | batch.cells(OMIT).is_not_null())).drop_nulls()
-            self.roster = pl.concat([self.roster, keyed(new.unique())])
-            return self._look_up(ids)
-        keys = keys.fill_null(self._look_up(ids.str.strip_suffix(".0")))  # pandas writes 12 as 12.0
-        batch.reject(keys.is_null(), ORPHAN, "patient_id")
-        return keys
+        ids = _patient_ids(batch)
+        if self.listed:
+            spellings = (as_value(cells), whole_numbers(ids))
+            return pl.select(pl.coalesce(keys, *map(self.roster.keys, spellings))).to_series()
+        # Someone whose rows are all voided or blank is a patient still.
+        met = batch.kept | batch.cells(OMIT).is_not_null()
+        new = ids.filter(self.roster.keys(ids).is_null() & met).drop_nulls()
+        if len(new):
+            self.roster.add(new.unique())
+        return self.roster.keys(ids)
 
-    def _look_up(self, ids: pl.Series) -> pl.Series:
-        return ids.to_frame().join(self.roster, on="patient_id", how="left", maintain_order="left")["key"]
+
+def _patient_ids(batch: Batch) -> pl.Series:
+    ids = batch.within(as_ids(batch.cells("patient_id")))
+    batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
+    headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
+    batch.omit(ids.is_in(headings), "a totals row or repeated header")
+    batch.reject(
+        ids.str.contains(_ROUNDED), "patient_id was rounded by a spreadsheet or as a decimal", "patient_id"
+    )
+    return ids
 
 
-def _counts(tally: Tally) -> tuple[RowCount, ...]:
-    return tuple(RowCount(table, reason, rows) for (table, reason), rows in sorted(tally.items()) if rows)
+def _of_table(table: str, reasons: Counter[str]) -> Tally:
+    return Counter({(table, reason): rows for reason, rows in reasons.items()})
+
+
+def _counts(tally: Tally, sound: bool = False) -> tuple[RowCount, ...]:
+    return tuple(RowCount(*place, rows, sound) for place, rows in sorted(tally.items()) if rows)
 
 
 def _too_many(

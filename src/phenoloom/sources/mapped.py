@@ -12,10 +12,21 @@ from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS
 from phenoloom.sources.cells import as_text, as_value
 from phenoloom.sources.extract import DataFile, Extract
-from phenoloom.sources.feed import BLANK, COLUMNS, FILE, OMIT, REJECT, ROW, SUBJECT, Dataset, Feed
+from phenoloom.sources.feed import (
+    BLANK,
+    BOOKKEEPING,
+    COLUMNS,
+    FILE,
+    OMIT,
+    REJECT,
+    ROW,
+    SUBJECT,
+    Dataset,
+    Feed,
+)
 from phenoloom.sources.mapping_file import Field, MappingFile, Section
 from phenoloom.sources.statuses import statuses
-from phenoloom.sources.tables import BOOKKEEPING, files_name, read_table
+from phenoloom.sources.tables import files_name, read_table
 
 _HEADER, _CELL, _PLACE = "#header", "#cell", "#place"
 

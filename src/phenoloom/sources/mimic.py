@@ -8,7 +8,7 @@ import polars as pl
 from phenoloom.records.follow_up import as_duration
 from phenoloom.records.schema import EXTRA, MASKED_AGE, years_between
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources.cells import as_text
+from phenoloom.sources.cells import as_value, whole_numbers
 from phenoloom.sources.dates import parse_times
 from phenoloom.sources.extract import Extract
 from phenoloom.sources.feed import CODE_NAMES, OMIT, Dataset, Feed
@@ -56,7 +56,9 @@ def dataset(extract: Extract, settings: ReadSettings) -> Dataset:
 def _small_table(extract: Extract, name: str, columns: list[str], settings: ReadSettings) -> pl.DataFrame:
     parts = [pl.DataFrame(schema=dict.fromkeys(columns, pl.String))]
     for rows in read_table(extract.table(name), columns, settings):
-        parts.append(pl.DataFrame([as_text(rows[column]) for column in columns if column in rows.columns]))
+        parts.append(
+            pl.DataFrame([whole_numbers(as_value(rows[name])) for name in columns if name in rows.columns])
+        )
     return pl.concat(parts, how="diagonal")
 
 
@@ -72,8 +74,10 @@ def _admissions(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
 def _looked_up(column: str, table: pl.DataFrame, value: str) -> pl.Expr:
     """The `value` of the first row of a table that has one and shares `column`."""
     rows = table.drop_nulls([column, value]).unique(column, keep="first")
-    return pl.col(column).replace_strict(
-        rows[column], rows[value], default=None, return_dtype=rows[value].dtype
+    return (
+        pl.col(column)
+        .str.strip_suffix(".0")
+        .replace_strict(rows[column], rows[value], default=None, return_dtype=rows[value].dtype)
     )
 
 
@@ -145,7 +149,7 @@ def _fourth() -> list[tuple[str, str, Fields]]:
 
 
 def _third() -> list[tuple[str, str, Fields]]:
-    voided = pl.when(pl.col("iserror") == "1").then(pl.lit("marked as an error by its author"))
+    voided = pl.when(pl.col("iserror").is_in(["1", "1.0"])).then(pl.lit("marked as an error by its author"))
     note: Fields = {**_STAY, "date": pl.coalesce("charttime", "chartdate"), "text": "text", OMIT: voided}
     return [
         *_coded({"code": "icd9_code", "system": pl.lit("ICD9CM")}),

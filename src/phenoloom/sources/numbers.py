@@ -1,5 +1,7 @@
 """Numbers as people type them: 1.5, 1,5, 1,234.5, 1 234,5, 1e3, −2."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from phenoloom.sources.cells import as_value, without
@@ -18,14 +20,14 @@ def parse_numbers(cells: pl.Series, spelling: Spelling, where: str) -> pl.Series
         cells = cells.cast(pl.String).cast(pl.Float64)
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
         return _finite(cells.cast(pl.Float64))
-    text = as_value(cells)
+    text = cells if cells.dtype == pl.String else as_value(cells)
     numbers = text.cast(pl.Float64, strict=False)
     # Where the point is known to be the mark, only the cells that it could not read need a closer look.
     mark = spelling.settings.decimal or spelling.sole("point", "comma")
     unclear = text.is_not_null() & (numbers.is_null() if mark == "point" else True)
     if unclear.any():
         distinct = text.filter(unclear).unique()
-        read = text.replace_strict(distinct, _read(distinct, spelling, where), default=None)
+        read = text.replace_strict(distinct, _read(as_value(distinct), spelling, where), default=None)
         numbers = read.zip_with(unclear, numbers)
     return _finite(numbers).alias(cells.name)
 
@@ -47,12 +49,12 @@ def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
 
     mark = spelling.settings.decimal or spelling.sole("point", "comma")
     either = text.filter(text.str.contains(_EITHER))
-    with_comma = either.filter(either.str.contains(","))
-    if mark is None and len(either) > len(with_comma):
+    doubtful = either if spelling.semicolons else either.filter(either.str.contains(","))
+    if mark is None and len(either) > len(doubtful):
         spelling.shown.add(_ASSUMED_POINT)
     too_late = mark == "comma" and _ASSUMED_POINT in spelling.shown
-    if (mark is None and len(with_comma)) or too_late:
-        example = "1.234" if too_late else with_comma.sort()[0]
+    if (mark is None and len(doubtful)) or too_late:
+        example = "1.234" if too_late else doubtful.sort()[0]
         spelling.doubt = (
             f"{where}: in a number such as {example}, the mark may stand before decimals or between "
             "thousands. Say which is the decimal mark, with --decimal point or --decimal comma."
@@ -68,10 +70,11 @@ def numbers_if_all(cells: pl.Series, spelling: Spelling, where: str) -> pl.Serie
     text = as_value(cells)
     if text.str.contains(r"^0\d|^-?\d{16,}$").any():
         return None
-    earlier = spelling.doubt
-    numbers = parse_numbers(text, spelling, where)
+    # A column of words, such as "1,5" among ward names, says nothing about how numbers are written.
+    trial = replace(spelling, shown=set(spelling.shown))
+    numbers = parse_numbers(text, trial, where)
     unread = text.filter(numbers.is_null()).drop_nulls()
     if unread.str.contains(r"^(?i)([+-]?inf(inity)?|#[A-Z/0]+[!?])$").all():  # as formulas leave them
+        spelling.shown, spelling.doubt = trial.shown, trial.doubt
         return numbers
-    spelling.doubt = earlier
     return None

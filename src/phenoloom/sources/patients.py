@@ -7,9 +7,9 @@ import polars as pl
 from phenoloom.records.follow_up import as_duration
 from phenoloom.records.schema import EXTRA, MASKED_AGE, TIME, TimeKind
 from phenoloom.runtime.errors import InputError
-from phenoloom.runtime.seeds import text_keys
 from phenoloom.sources.batch import Batch
 from phenoloom.sources.cells import without
+from phenoloom.sources.roster import keys_of
 
 _SEXES = dict.fromkeys(["f", "female", "w", "woman", "girl"], "F") | dict.fromkeys(
     ["m", "male", "man", "boy"], "M"
@@ -25,7 +25,7 @@ _ROWS = pl.Schema(
 def patient_columns(batch: Batch) -> dict[str, pl.Series]:
     age, masked = _ages(batch)
     birth = batch.times("birth_date")
-    flagged = batch.value("age_masked").str.to_lowercase().is_in(["1", "true"]).fill_null(False)
+    flagged = batch.word("age_masked").is_in(["1", "true"]).fill_null(False)
     return {
         "birth": birth,
         "age": age,
@@ -41,7 +41,9 @@ def patient_columns(batch: Batch) -> dict[str, pl.Series]:
 
 def _ages(batch: Batch) -> tuple[pl.Series, pl.Series]:
     """Ages, and which of them are only a lower bound. A band such as [70-80) or 70-79 gives its middle."""
-    text = batch.value("age").str.to_lowercase().str.replace(r" *(y|yo|yrs?|years?( old)?)$", "")
+    if not batch.has("age"):
+        return batch.cells("age").cast(pl.Float64), pl.repeat(False, batch.rows.height, eager=True)
+    text = batch.word("age").str.replace(r" *(y|yo|yrs?|years?( old)?)$", "")
     cell = pl.col("age")
 
     def number(pattern: str, group: int = 1) -> pl.Expr:
@@ -66,7 +68,7 @@ def _ages(batch: Batch) -> tuple[pl.Series, pl.Series]:
 
 
 def _sexes(batch: Batch) -> pl.Series:
-    text = batch.value("sex").str.to_lowercase()
+    text = batch.word("sex")
     if (coded := text.str.contains(r"^[012](\.0)?$") & batch.kept).any():
         raise InputError(
             f"{batch.where('sex', coded.arg_max())}: sex is coded as numbers, whose meaning differs between "
@@ -75,10 +77,6 @@ def _sexes(batch: Batch) -> pl.Series:
     sex = text.replace_strict(_SEXES, default=None, return_dtype=pl.String)
     batch.notice(text.is_not_null() & sex.is_null(), "sex is neither female nor male: read as unknown")
     return sex
-
-
-def keyed(ids: pl.Series) -> pl.DataFrame:
-    return pl.DataFrame({"patient_id": ids, "key": text_keys(ids.to_list())})
 
 
 def one_row_each(rows: pl.DataFrame, kind: TimeKind) -> tuple[pl.DataFrame, Counter[str]]:
@@ -115,6 +113,6 @@ def one_row_each(rows: pl.DataFrame, kind: TimeKind) -> tuple[pl.DataFrame, Coun
     rows = rows.with_columns(
         pl.col("age_masked").fill_null(False),
         birth=pl.coalesce("birth", "born"),
-        key=keyed(rows["patient_id"])["key"],
+        key=keys_of(rows["patient_id"]),
     )
     return rows.select(*_ROWS, "key", *extras).sort("key"), noticed

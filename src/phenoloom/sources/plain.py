@@ -6,15 +6,16 @@ from functools import partial
 from typing import Any
 
 import polars as pl
+import pyarrow as pa
 
 from phenoloom.records.schema import EXTRA, RowCount, TimeKind
 from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS, picked
 from phenoloom.sources.extract import DataFile, Extract, squashed
-from phenoloom.sources.feed import CODE_NAMES, COLUMNS, SUBJECT, Dataset, Feed
+from phenoloom.sources.feed import BOOKKEEPING, CODE_NAMES, COLUMNS, SUBJECT, Dataset, Feed
 from phenoloom.sources.header import choose_columns
-from phenoloom.sources.tables import BOOKKEEPING, files_name, header_of, read_table, tidied
+from phenoloom.sources.tables import files_name, header_of, read_table, tidied
 
 REQUIRED = {table: ("patient_id", column) for table, column in SUBJECT.items()} | {
     "patients": ("patient_id",),
@@ -25,7 +26,7 @@ REQUIRED |= {table: (*REQUIRED[table], "date") for table in ("labs", "medication
 # Without these, a table would load with everyone's sex, age or death quietly missing.
 _OTHER_NAMES = {
     "sex": ("gender",),
-    "birth_date": ("dob", "dateofbirth"),
+    "birth_date": ("dob", "dateofbirth", "birthyear", "yearofbirth"),
     "death_date": ("dod", "dateofdeath"),
 }
 # A column like these may be the one that the table lacks.
@@ -89,12 +90,18 @@ def frames_dataset(frames: Mapping[str, Any], settings: ReadSettings) -> Dataset
 def as_polars(frame: Any, name: str) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
+    if isinstance(frame, pa.Table):
+        return pl.DataFrame(frame)
     if type(frame).__module__.partition(".")[0] != "pandas" or not hasattr(frame, "columns"):
         raise InputError(f"Give {name} as a Polars or pandas DataFrame, not as {type(frame).__name__}.")
-    frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame.columns)
-    # An object column may mix numbers, dates and text, which only text can hold.
-    mixed = {column: "string" for column, dtype in frame.dtypes.items() if dtype.name == "object"}
-    return pl.DataFrame(pl.from_pandas(frame.astype(mixed).rename(columns=str)))
+    named = [level for level in frame.index.names if level is not None and level not in frame.columns]
+    frame = frame.reset_index(named) if named else frame
+    frame = frame.set_axis([str(column) for column in frame.columns], axis="columns")
+    for column in frame.columns[frame.columns.duplicated()][:1]:
+        raise InputError(f"The column {column!r} is twice in {name}. Rename or remove one.")
+    # Objects, categories, intervals and periods may be anything, which only text can hold.
+    mixed = {column: "string" for column, dtype in frame.dtypes.items() if dtype.kind in "Oc"}
+    return pl.DataFrame(pl.from_pandas(frame.astype(mixed)))
 
 
 def _feed(table: str, name: str, batches: Iterable[pl.DataFrame]) -> Feed:
@@ -111,7 +118,6 @@ def _own_columns(table: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:
             names |= {alike[0]: ours} if alike and ours not in rows.columns else {}
         if table == "patients" and "died" in rows.columns:  # it may also be the outcome that a study is given
             rows = rows.with_columns(pl.col("died").alias(EXTRA + "died"))
-            rows = rows.drop("died") if "death_date" in (*rows.columns, *names.values()) else rows
         return rows.rename(names)
     for ours, pattern in _NEAR_MISSES.items():
         alike = [column for column in others if re.search(pattern, column.lower())]

@@ -14,6 +14,7 @@ class Spelling:
 
     settings: ReadSettings
     shown: set[str] = field(default_factory=set)  # dmy, mdy, excel, point, comma
+    semicolons: bool = False  # between its cells, so that 1.234 may well be a thousand and more
     doubt: str | None = None
 
     def sole(self, *readings: str) -> str | None:

@@ -4,7 +4,7 @@ import polars as pl
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources.cells import as_value
+from phenoloom.sources.cells import as_word
 
 _YES = {"1", "true", "t", "yes", "y", "dead", "died", "deceased", "expired", "case", "event"}
 _NO = {"0", "false", "f", "no", "n", "alive", "living", "survived", "censored", "control"}
@@ -15,7 +15,7 @@ def statuses(cells: pl.Series, settings: ReadSettings, where: str) -> pl.Series:
 
     Give it a whole column, or all its distinct values.
     """
-    text = as_value(cells).str.to_lowercase().str.replace(r"^(\d+)[.,]0+$", "$1")
+    text = as_word(cells).str.replace(r"^(\d+)[.,]0+$", "$1")
     values = set(text.drop_nulls().unique())
     event = settings.event_value and settings.event_value.strip().lower()
     # The setting holds for a whole dataset, where another status may well be coded 0/1.

@@ -1,23 +1,26 @@
 """Any table file as batches of rows: the one way in for every layout that is made of tables."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.shards import threads
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS, parquet_batches, sheet_batches, statistical_batches
 from phenoloom.sources.cells import as_text, without
 from phenoloom.sources.databases import DatabaseTable
+from phenoloom.sources.dialects import dialect_of
 from phenoloom.sources.extract import PARQUET, STATISTICAL, TEXT, WORKBOOKS, DataFile, existing
-from phenoloom.sources.feed import FILE, REJECT, ROW, Feed
+from phenoloom.sources.feed import BOOKKEEPING, FILE, REJECT, ROW, SEMICOLONS, Feed
 from phenoloom.sources.header import choose_columns
 from phenoloom.sources.small_files import Bundle, bundled
-from phenoloom.sources.text_tables import dialect_of, text_batches
+from phenoloom.sources.text_tables import text_batches
 
-BOOKKEEPING = (FILE, ROW, REJECT)
 _BATCH_BYTES = 24 << 20
 
 
@@ -57,7 +60,23 @@ def read_table(
             else:  # what the files share is a title
                 yield from named(file.members)
 
-    return (tidied(rows, settings.missing) for rows in _coalesced(named(bundled(files))))
+    files = list(files)
+    table = (tidied(rows, settings.missing) for rows in _coalesced(named(bundled(files))))
+    # A database's connection belongs to the thread that opened it.
+    return (
+        table if threads() == 1 or any(isinstance(file, DatabaseTable) for file in files) else _ahead(table)
+    )
+
+
+def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """From the third batch on, each is parsed while the caller works on the one before."""
+    yield from islice(batches, 1)
+    with ThreadPoolExecutor(1, thread_name_prefix="phenoloom-parser") as parser:
+        rows = next(batches, None)
+        while rows is not None:
+            coming = parser.submit(next, batches, None)
+            yield rows
+            rows = coming.result()
 
 
 def _coalesced(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -152,4 +171,4 @@ def read_whole(
     if REJECT in rows.columns and rows[REJECT].count():
         ragged = rows.drop_nulls(REJECT).row(0, named=True)
         raise InputError(f"{path}, row {ragged[ROW]}: the row {ragged[REJECT]}. Mend or remove it.")
-    return rows.drop(FILE, REJECT, strict=False)
+    return rows.drop(FILE, REJECT, SEMICOLONS, strict=False)

@@ -1,11 +1,9 @@
 """CSV and its kin, streamed as text: any common separator, line end and encoding."""
 
-import csv
 import io
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -14,68 +12,14 @@ import pyarrow.csv as arrow_csv
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
-from phenoloom.sources.archives import unpacking
-from phenoloom.sources.decoding import encoding_of, not_text
+from phenoloom.sources.archives import check_expansion, unpacking
+from phenoloom.sources.cells import as_text
+from phenoloom.sources.decoding import decoding, not_text
+from phenoloom.sources.dialects import DISARMED, Dialect, dialect_of, split_rows, too_long
 from phenoloom.sources.extract import DataFile
-from phenoloom.sources.feed import REJECT, ROW
-from phenoloom.sources.header import HEAD_ROWS, find_header, usual_width
+from phenoloom.sources.feed import REJECT, ROW, SEMICOLONS
 
-_SEPARATORS = ",;\t|"
-_DISARMED = r"^'('*[=+\-@\t\r])"  # the apostrophe that keeps a spreadsheet from running a cell
 _RAGGED = "has more or fewer cells than the header"
-csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
-
-
-@dataclass(frozen=True)
-class Dialect:
-    encoding: str
-    separator: str
-    header: list[str]
-    header_lines: int  # down to the header's last
-
-
-def _too_long(file: DataFile) -> InputError:
-    return InputError(
-        f"{file} has a row longer than the limit of {limits.LINE_BYTES >> 20} MB, or a quotation mark that "
-        "is never closed. Mend the file, or export it again."
-    )
-
-
-def _head(file: DataFile, encoding: str) -> list[str]:
-    with unpacking(file.name), io.TextIOWrapper(file.open(), encoding, "replace", newline="") as text:
-        lines: list[str] = []
-        for line in islice(iter(lambda: text.readline(limits.LINE_BYTES), ""), HEAD_ROWS):
-            if re.search("[\0-\x08]", line) and not lines:
-                raise not_text(file)
-            if len(line) == limits.LINE_BYTES:
-                raise _too_long(file)
-            lines.append(line if lines else line.removeprefix("\ufeff"))
-    return lines
-
-
-def _split(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
-    """Rows of cells, each with the number of its last line."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return [([cell.strip() for cell in row], reader.line_num) for row in reader]
-
-
-def dialect_of(file: DataFile, expected: Collection[str], encoding: str | None) -> Dialect:
-    encoding = encoding or encoding_of(file)
-    lines = _head(file, encoding)
-    if not any(map(str.strip, lines)):
-        raise InputError(f"{file} is empty: it has not even a header. Export it again, or remove it.")
-    candidates = []
-    for separator in [mark for mark in _SEPARATORS if any(mark in line for line in lines)] or ",":
-        try:
-            rows, ends = zip(*_split(lines, separator), strict=True)
-        except csv.Error:
-            raise _too_long(file) from None
-        at, named = find_header(rows, expected)
-        width, share = usual_width(rows[at:])
-        header = [re.sub(_DISARMED, r"\1", cell) for cell in rows[at]]
-        fit = (named, len(rows[at]) > 1, -at if named else 0, share, width)
-        candidates.append((fit, Dialect(encoding, separator, header, ends[at])))
-    return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
 def text_batches(
@@ -87,8 +31,7 @@ def text_batches(
     """The columns that `choose` picks from the header, as text. A ragged row comes with a REJECT."""
     dialect = dialect_of(file, expected, encoding)
     chosen = choose(dialect.header)
-    last = len(dialect.header) - 1
-    places = sorted({*chosen.values(), last})
+    places = sorted({*chosen.values(), *dialect.spare, len(dialect.header) - 1})
     ragged: list[arrow_csv.InvalidRow] = []
     next_row = dialect.header_lines + 1
     # A last, empty batch collects ragged rows at the end, and gives a file without rows its columns.
@@ -101,11 +44,13 @@ def text_batches(
             rows = np.setdiff1d(rows, [row.number for row in odd])[: cells.height]
         cells = cells.with_columns(pl.Series(ROW, rows))
         _check_quotes(file, dialect, cells)
+        cells = _overfull(cells, dialect.spare)
         if odd:
             cells = pl.concat([cells, _mended(odd, dialect, places)], how="diagonal").sort(ROW)
         yield cells.select(
             *(_as_typed(cells[str(at)]).alias(name) for name, at in chosen.items()),
             *(name for name in (ROW, REJECT) if name in cells.columns),
+            *([pl.lit(True).alias(SEMICOLONS)] if dialect.separator == ";" else []),
         )
 
 
@@ -137,16 +82,26 @@ def _parse(
         strings_can_be_null=True,
     )
     try:
-        with unpacking(file.name), file.open() as stream:
-            for batch in arrow_csv.open_csv(stream, reading, parsing, converting):
+        with decoding(file), unpacking(file.name), file.open() as stream:
+            for blocks, batch in enumerate(arrow_csv.open_csv(stream, reading, parsing, converting)):
+                if file.gzipped:
+                    check_expansion(file.name, file.path.stat().st_size, blocks * limits.LINE_BYTES)
                 yield pl.DataFrame(batch)
-    except UnicodeError:
-        raise not_text(file) from None
     except pa.ArrowInvalid as error:
         if "straddl" in str(error):
-            raise _too_long(file) from None
+            raise too_long(file) from None
         if not re.search("Empty CSV|Could not skip", str(error)):  # these two mean a header and no rows
             raise not_text(file) from None
+
+
+def _overfull(cells: pl.DataFrame, spare: range) -> pl.DataFrame:
+    """Reject the rows that have something past the header's last cell."""
+    filled = [as_text(cells[str(at)]).is_not_null() for at in spare if cells[str(at)].count()]
+    return (
+        cells.with_columns(pl.when(pl.any_horizontal(filled)).then(pl.lit(_RAGGED)).alias(REJECT))
+        if filled
+        else cells
+    )
 
 
 def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int]) -> pl.DataFrame:
@@ -155,7 +110,7 @@ def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int
     width = max((at + 1 for at, name in enumerate(header) if name), default=0)
     records: list[list[object]] = []
     for row in rows:
-        split = _split(list(io.StringIO(row.text, newline="")), dialect.separator)
+        split = split_rows(list(io.StringIO(row.text, newline="")), dialect.separator)
         cells = split[0][0] if split else []
         if len(split) == 1 and len(cells) >= width and not any(cells[width:]):
             records.append(
@@ -190,5 +145,5 @@ def _as_typed(cells: pl.Series) -> pl.Series:
     if cells.str.starts_with(' "').any():
         cells = cells.str.replace(r'^ "([^"]*)" *$', "$1")
     if cells.str.starts_with("'").any():
-        cells = cells.str.replace(_DISARMED, "$1")
+        cells = cells.str.replace(DISARMED, "$1")
     return cells

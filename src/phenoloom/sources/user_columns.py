@@ -46,10 +46,21 @@ class UserColumns:
             columns[name] = (
                 rows[source] if source in rows.columns else pl.Series([None] * rows.height, dtype=dtype)
             )
-        if "died" in rows.columns:
+        if _repeats_the_dates(rows):
+            columns["died"] = rows["death"].is_not_null()
+        elif "died" in rows.columns:
             values = pl.Series(sorted(self.statuses), dtype=pl.String)
             meanings = statuses(values, self.settings, self.status_place)
             columns["died"] = rows["died"].replace_strict(
                 values, meanings, default=None, return_dtype=pl.Boolean
             )
         return rows.drop(pl.selectors.starts_with(_NUMBER)).with_columns(**columns)
+
+
+def _repeats_the_dates(rows: pl.DataFrame) -> bool:
+    """Whether one status marks all who have a date of death and no one else, so that its coding is plain."""
+    if not {"died", "death"} <= set(rows.columns):
+        return False
+    dated = rows["death"].is_not_null()
+    marks = rows["died"].filter(dated).drop_nulls().unique()
+    return len(marks) == 1 and not (rows["died"].filter(~dated) == marks[0]).any()
