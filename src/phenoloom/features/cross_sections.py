@@ -1,6 +1,7 @@
 """All of a patient's curves, read at one time: a row of a sparse matrix.
 
-A row holds departures from the value of someone in whom nothing was ever seen, so most of it is zero.
+A row holds departures from the value of someone in whom nothing was ever seen, so most of it is zero. A
+lab that was measured has a stored cell, also where it is 0.
 """
 
 from collections.abc import Callable, Mapping
@@ -112,9 +113,7 @@ class Curves:
         parts = [self._table(patients, series, table, times) for table, series in events.items()]
         rows, columns, values = map(np.concatenate, zip(*parts, *self._people(patients, times), strict=True))
         where = rows.astype(np.int32), columns.astype(np.int32)
-        matrix = sparse.csr_array((values.astype(np.float32), where), (len(times.row), self.variables.height))
-        matrix.eliminate_zeros()
-        return matrix
+        return sparse.csr_array((values.astype(np.float32), where), (len(times.row), self.variables.height))
 
     def _numbered(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The rows of known variables, with each one's `column` and `usual` value."""
@@ -143,7 +142,8 @@ class Curves:
             unknown = pl.lit(np.inf) if self.open_courses else pl.col("day") + self.window
             until = events.select(pl.col("value").fill_null(unknown).cum_max().over("row", "column"))
             values = drug_use(day, until.to_series().to_numpy(writable=True), first, stop, at)
-        return section, runs["column"].to_numpy()[run], values
+        stored = (values != 0) | (KINDS[table] == "lab")
+        return section[stored], runs["column"].to_numpy()[run[stored]], values[stored]
 
     def _people(self, patients: pl.DataFrame, times: Times) -> list[tuple[Array, Array, Array]]:
         had = self._numbered(traits(patients))

@@ -30,15 +30,17 @@ class DiscoverySet:
     curves: Curves
     matrix: sparse.csr_array  # cross-sections x variables, divided by `scale`
     patient: Array  # each cross-section's row in the records
+    day: Array  # from the record's start
     scale: Array
     spacing: float  # days
     constant: list[str]  # labels of the variables that were dropped for want of variation
     rare: int  # variables dropped for being seen in too few patients
     beyond_limit: int
 
-    def first_sections(self) -> sparse.csr_array:
-        """One cross-section of each patient: rows that are independent of each other."""
-        return self.matrix[np.unique(self.patient, return_index=True)[1]]
+    @property
+    def firsts(self) -> Array:
+        """One cross-section of each patient, in their order: rows that are independent of each other."""
+        return np.unique(self.patient, return_index=True)[1]
 
 
 def _rounded(value: float, digits: int) -> float:
@@ -137,7 +139,7 @@ def fit_curves(records: Records, training: Records, settings: SignaturesSettings
     return DiscoverySet(
         replace(curves, variables=variables),
         scaled(matrix[:, kept], scale),
-        times.row,
+        *times,
         scale,
         spacing,
         constant=curves.variables.filter(~varies)["label"].to_list(),

@@ -21,6 +21,7 @@ _SAMPLE_STEPS = 8
 _SAMPLE_TOLERANCE = 0.03  # a smaller change is lost in the sample's own error
 _MOMENTUM = 0.5
 _MANY_SOURCES = 32
+_PLAIN_STEPS = 8  # that few sources get before any momentum, which would only overshoot
 # Weighs the two terms as negentropy does: sqrt((4 x 0.0063) / (3 x 0.0274)), from their orders
 # and what remains of their variances beyond a quadratic.
 _ODD_WEIGHT = 0.55
@@ -53,7 +54,7 @@ CONTRASTS: dict[str, Contrast] = {"logcosh": log_cosh, "skewed": skewed}
 def inverse_root(matrix: Array, floor: float) -> Array:
     """The symmetric matrix's power of -1/2, with no eigenvalue taken as less than `floor` of their mean."""
     values, vectors = np.linalg.eigh(matrix)
-    return np.asarray((vectors / np.sqrt(np.maximum(values, floor * values.mean()))) @ vectors.T)
+    return np.asarray((vectors / np.sqrt(np.maximum(values, floor * values.sum() / len(values)))) @ vectors.T)
 
 
 def orthogonal(matrix: Array) -> Array:
@@ -122,7 +123,7 @@ def iterate(sample: Sample, rotation: Array, contrast: Contrast, steps: int, tol
         if len(rotation) >= _MANY_SOURCES and 1 < moving.sum() <= 0.6 * len(rotation):
             target[moving] = _among_themselves(sample, target[moving], contrast, min(steps, 30), tol)
             rotation = target
-        elif change.mean() > last_change / 3:
+        elif change.mean() > last_change / 3 and (taken > _PLAIN_STEPS or len(rotation) >= _MANY_SOURCES):
             turned_back = np.vdot(move, last_move) < -0.3 * np.linalg.norm(move) * np.linalg.norm(last_move)
             length = max(0.05, 0.7 * length) if turned_back else min(1.0, 1.05 * length)
             target = orthogonal(rotation + length * move + _MOMENTUM * (rotation - previous))

@@ -1,6 +1,7 @@
 """Independent component analysis, as a scikit-learn estimator."""
 
 import warnings
+from contextlib import nullcontext
 from typing import Any, Self
 
 import numpy as np
@@ -14,10 +15,11 @@ from phenoloom.models.whitening import BLOCK_ROWS, Spectrum, project, spectrum, 
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.seeds import generator
-from phenoloom.runtime.shards import blocks, map_shards
+from phenoloom.runtime.shards import blocks, map_shards, one_blas_thread
 
 # The standard deviation of every source: that of a fair coin, so that sources and 0/1 variables compare.
 SOURCE_SD = 0.5
+_FEW_FEATURES = 1500  # a decomposition of no more gains nothing from threads
 _FLOATS: Any = (np.float64, np.float32)
 
 
@@ -64,6 +66,19 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def fit(self, X: Any, y: None = None) -> Self:
         X = check_matrix(self, X, fitting=True, dtype=_FLOATS, sparse=True)
+        with one_blas_thread() if X.shape[1] <= _FEW_FEATURES else nullcontext():
+            self._separate(X)
+        if not self.converged_.all():
+            warnings.warn(
+                f"ICA did not converge: {np.count_nonzero(~self.converged_)} of {len(self.converged_)} sources "
+                f"still moved after {self.max_iter} steps. Nearly Gaussian sources cannot be told apart: ask for "
+                "fewer components, or raise max_iter.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def _separate(self, X: Any) -> None:
         check_choice("contrast", self.contrast, tuple(CONTRASTS))
         restarts = check_count("restarts", self.restarts, least=0)
         max_iter, seed = check_count("max_iter", self.max_iter), seed_of(self.random_state)
@@ -91,15 +106,6 @@ class ICA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         nearest = [np.abs(fit.rotation @ check.rotation.T).max(axis=1)[ranked] for check in checks]
         self.agreement_ = np.mean(nearest, axis=0) if checks else np.full(len(ranked), np.nan)
         self.converged_, self.n_iter_ = (fit.change < self.tol)[ranked], fit.steps
-        if not self.converged_.all():
-            warnings.warn(
-                f"ICA did not converge: {np.count_nonzero(~self.converged_)} of {len(ranked)} sources still "
-                f"moved after {max_iter} steps. Nearly Gaussian sources cannot be told apart: ask for fewer "
-                "components, or raise max_iter.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
-        return self
 
     def _principal_components(self, X: Any, order: Array, seed: int) -> Spectrum:
         samples, features = X.shape

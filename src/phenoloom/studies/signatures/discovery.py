@@ -32,7 +32,7 @@ _ROWS = 4096
 @dataclass(frozen=True)
 class Discovered:
     sources: Sources
-    checks: pl.DataFrame  # for each source: converged, restarts, halves, single_variable and stable
+    checks: pl.DataFrame  # for each source: converged, restarts, halves and single_variable
     patterns: int  # that the variables share beyond chance
     steps: int
     withheld: int  # sources that showed one patient
@@ -81,11 +81,10 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
             "single_variable": np.square(mixing).max(axis=0) > _LONE * np.square(mixing).sum(axis=0),
         }
     )
-    stable = (pl.col("halves") >= RECURS) & (pl.col("restarts") >= RECURS) & ~pl.col("single_variable")
     arrays = (np.ascontiguousarray(each, np.float32) for each in (ica.mean_, ica.components_[kept].T, mixing))
     return Discovered(
         Sources(found.curves, found.scale, *arrays),
-        checks.with_columns(stable=stable & (patterns > 0)),
+        checks,
         patterns,
         ica.n_iter_,
         withheld=int(np.count_nonzero(~kept)),
@@ -94,7 +93,7 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
 
 def _how_many(found: DiscoverySet, settings: SignaturesSettings) -> tuple[int, int]:
     """The number of sources, and of patterns beyond chance."""
-    independent = found.first_sections()
+    independent = found.matrix[found.firsts]
     patients, variables = independent.shape
     if settings.sources != "auto" and settings.sources > variables:
         raise InputError(
@@ -104,7 +103,12 @@ def _how_many(found: DiscoverySet, settings: SignaturesSettings) -> tuple[int, i
     count = count_sources(independent, settings.seed)
     if settings.sources != "auto":
         return settings.sources, count.patterns
-    return max(2, min(count.components, patients // AMPLE_PATIENTS)), count.patterns
+    wanted, labs = count.components, np.flatnonzero((found.curves.variables["kind"] == "lab").to_numpy())
+    if len(labs) and (settings.labels or settings.outcome):
+        # Attribution assumes that the sources are complete. A code's own variation is mostly the noise of
+        # counting, but a lab's is physiology that no other variable may show.
+        wanted = max(wanted, count_sources(independent[:, labs], settings.seed).complete)
+    return max(2, min(wanted, patients // AMPLE_PATIENTS)), count.patterns
 
 
 def _fit(matrix: sparse.csr_array, count: int, settings: SignaturesSettings, restarts: int = 0) -> ICA:

@@ -26,7 +26,7 @@ TREES = 100  # in a forest, for each seed
 # of their number, and the smallest leaf, as a multiple of the least allowed. Boosting: the leaves of a tree.
 _FORESTS = ((1, 1), (3, 1), (1, 3), (3, 3), (0.5, 1), (6, 1))
 _LEAVES = (4, 12, 2, 24, 7, 48)
-_ROUNDS = (25, 50, 100, 200)
+_ROUNDS = (15, 30, 60, 120)
 _PENALTIES = (0.4, 0.15, 0.05, 0.015)  # as shares of the one that leaves no slope
 _MOST_LEAVES = 300  # of a forest's tree, so that attribution costs no more than in proportion to the patients
 _LEAST_RISK = 0.003  # added to a forest's vote, whose zeros would have no log-odds
@@ -121,7 +121,7 @@ class _Problem:
         elif learner == BOOSTING:
             parameters = boosting_parameters(
                 seed,
-                learning_rate=0.05,
+                learning_rate=0.08 if len(self.label) < 20_000 else 0.15,
                 num_leaves=_LEAVES[choice],
                 min_data_in_leaf=max(self.min_cell, min(20, len(rows) // 20)),
                 feature_fraction=max(0.25, min(0.8, 10 / self.X.shape[1])),

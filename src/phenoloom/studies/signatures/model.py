@@ -54,10 +54,6 @@ class Sources:
         sections = scaled(self.curves.sections(shard.patients, events), self.scale)
         return sections, plain_summaries(self.curves, events, shard.patients.height)
 
-    def read_all(self, records: Records) -> tuple[sparse.csr_array, sparse.csr_array]:
-        sections, summaries = zip(*records.map(self.read, "Curves"), strict=True)
-        return sparse.vstack(sections, format="csr"), sparse.vstack(summaries, format="csr")
-
 
 @dataclass(frozen=True)
 class OutcomeModel:

@@ -48,7 +48,8 @@ def fit_outcome(draft: Draft, known: Records, sources: Sources, settings: Signat
         raise Unsupported(
             f"It needs at least {least} training patients with the outcome, and as many without."
         )
-    sections, summaries = sources.read_all(known)
+    parts = zip(*known.map(sources.read, "Curves"), strict=True)
+    sections, summaries = (sparse.vstack(part, format="csr") for part in parts)
     people = demographics(patients, pl.col("cutoff")).hstack(patients.select("label", "weight"))
     data = _Labelled(people, {SOURCES: sources.expressions(sections), RAW: sections}, train)
 

@@ -78,12 +78,16 @@ def _source_findings(result: ResultData) -> list[Finding]:
         f"Of these, {stable.height:,} {'holds' if stable.height == 1 else 'hold'}: they join several variables, "
         "and come back both from other starts and in two separate halves of the patients."
         if stable.height
-        else "None of them holds: none both joins several variables and comes back in two halves of the patients."
+        else "None of them holds."
     )
-    if others := factors.height - stable.height - lone:
-        second += f" {others:,} may be chance."
-    if lone:
-        second += f" {lone:,} only {'restates' if lone == 1 else 'restate'} a single variable."
+    by_length = int((factors["tracks_record_length"] & ~factors["single_variable"]).sum())
+    rest = {
+        "may be chance": factors.height - stable.height - lone - by_length,
+        "may only restate a single variable": lone,
+        "may only reflect the length of the record": by_length,
+    }
+    if said := listing(f"{count:,} {words}" for words, count in rest.items() if count):
+        second += f" Of the rest, {said}." if stable.height else f" {said}."
     return [
         Finding(first + (f" The strongest that hold: {leading}." if stable.height else "")),
         Finding(second, "good" if result.metrics["stable"] else "caution"),
@@ -110,7 +114,7 @@ def _catalogue(result: ResultData) -> Section:
     for row in factors.iter_rows(named=True):
         flags = {
             "A single variable": row["single_variable"],
-            "Not stable": not row["stable"] and not row["single_variable"],
+            "Not stable": min(row["halves"], row["restarts"]) < RECURS,
             "Did not converge": not row["converged"],
             "Tracks record length": row["tracks_record_length"],
         }
@@ -144,7 +148,8 @@ def _catalogue(result: ResultData) -> Section:
         pl.col("tracks_record_length").alias("Tracks record length"),
     )
     explained = (
-        f"Agreement is a correlation. A source holds from {RECURS} on both, if it joins several variables."
+        f"Agreement is a correlation. A source holds from {RECURS} on both, if it joins several variables and does "
+        "not track the length of the record."
     )
     blocks: list[Block] = [
         Catalogue(entries, caption),
@@ -204,10 +209,17 @@ def _methods(result: ResultData) -> str:
         for kind, count in facts["variables"].items()
         if kind in _KINDS
     ]
-    chosen = ", a number chosen by parallel analysis," if settings["sources"] == "auto" else ""
+    chosen = ""
+    if settings["sources"] == "auto":
+        labs = (
+            " and to keep 95% of the labs' variance"
+            if facts.get("outcome") and "lab" in facts["variables"]
+            else ""
+        )
+        chosen = f", enough to hold the {counted(facts['patterns'], 'pattern')} that parallel analysis found{labs},"
     contrast = "log-cosh" if settings["contrast"] == "logcosh" else "log-cosh with a term for skew"
     return (
-        f"Following Lasko et al. (2025), {listing(kinds)}, with any age, sex and race, were turned into curves: labs by "
+        f"Following Lasko et al. (2025), {listing(kinds)}, with any age, sex and race, became curves: labs by "
         f"monotone cubic interpolation and a trailing mean over {_span(facts['window_days'])}, codes as log rates, "
         f"and drugs as 0 or 1. A lab that was never measured took the median. The curves of training patients "
         f"were read at random times, once in {_span(facts['spacing_days'])} on average, which gave "

@@ -9,7 +9,8 @@ from phenoloom.cohorts.cohort import Step
 from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
 from phenoloom.features.curve_fitting import MOST_VARIABLES, DiscoverySet, fit_curves
 from phenoloom.features.series import KINDS, cut_at_end
-from phenoloom.features.summaries import has_events
+from phenoloom.records.follow_up import as_duration
+from phenoloom.records.schema import DAYS_PER_YEAR
 from phenoloom.records.store import Records
 from phenoloom.report.wording import counted, listing
 from phenoloom.results.draft import Draft
@@ -22,6 +23,7 @@ from phenoloom.studies.signatures.catalogue import add_catalogue
 from phenoloom.studies.signatures.cohort import DATE, require_both_labels, study_cohort
 from phenoloom.studies.signatures.discovery import (
     AMPLE_PATIENTS,
+    RECURS,
     Discovered,
     discover_sources,
     require_patients,
@@ -55,7 +57,7 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
     step("Reading curves at random times")
     sampled = fit_curves(cohort.discovery, training, settings)
     found = discover_sources(sampled, settings)
-    _describe(draft, found, whole)
+    _describe(draft, sampled, found, training)
     _explain_fit(draft, sampled, found, len(training))
     if causes:
         add_reference(draft, causes, found.sources)
@@ -76,29 +78,34 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
     return draft
 
 
-def _describe(draft: Draft, found: Discovered, whole: Records) -> None:
-    """The catalogue, and what the sources track: from the ends of the records."""
-    sources, sample = found.sources, whole.keep(_FIRST < _MOST_DESCRIBED)
-    sections, summaries = sources.read_all(sample)
+def _describe(draft: Draft, sampled: DiscoverySet, found: Discovered, training: Records) -> None:
+    """The catalogue, what the sources track, and which of them hold: from a cross-section of each patient."""
+    sources, rows = found.sources, sampled.firsts[:_MOST_DESCRIBED]
+    sections = sampled.matrix[rows]
     expressions = sources.expressions(sections)
     needed = add_catalogue(draft, sources, expressions)
-    covariates = usual_covariates(sample.patients, whole.provenance.time_kind, pl.col("cutoff"))
-    tests = has_events(summaries)[:, np.flatnonzero((sources.curves.variables["kind"] == "lab").to_numpy())]
+
+    at = pl.col("start") + as_duration(pl.lit(pl.Series(sampled.day[rows] / DAYS_PER_YEAR)))
+    covariates = usual_covariates(training.patients.head(len(rows)), training.provenance.time_kind, at)
+    tests = sections[:, np.flatnonzero((sources.curves.variables["kind"] == "lab").to_numpy())]
     if tests.shape[1]:
-        covariates[TESTS_ORDERED] = tests[
-            :, np.argsort(-tests.sum(axis=0), kind="stable")[:_MOST_TESTS]
-        ].toarray()
+        tests.data[:] = 1
+        commonest = np.argsort(-tests.sum(axis=0), kind="stable")[:_MOST_TESTS]
+        covariates[TESTS_ORDERED] = tests[:, commonest].toarray()
     tracked = add_tracking(draft, "factor", expressions, covariates)
     by_length = tracked.filter(pl.col("r2") >= TRACKS, covariate="Record length")["number"].drop_nulls()
-    factors = found.checks.select((_FIRST + 1).alias("factor"), pl.all(), variables_plotted=pl.Series(needed))
-    draft.table(
-        "factors", factors.with_columns(tracks_record_length=pl.col("factor").is_in(by_length.implode()))
+
+    factors = found.checks.with_row_index("factor", 1).with_columns(
+        tracks_record_length=pl.col("factor").is_in(by_length.implode()), variables_plotted=pl.Series(needed)
     )
-    stable = int(found.checks["stable"].sum())
+    recurs = pl.min_horizontal("halves", "restarts") >= RECURS
+    hollow = pl.col("single_variable") | pl.col("tracks_record_length")
+    factors = draft.table("factors", factors.with_columns(stable=recurs & ~hollow & (found.patterns > 0)))
+    stable = int(factors["stable"].sum())
     draft.metrics |= {
         "factors": sources.count,
         "stable_factors": stable,
-        "stable": 2 * stable >= sources.count,
+        "stable": stable > 0 and 2 * stable >= min(sources.count, found.patterns),
     }
 
 
