@@ -89,7 +89,8 @@ def test_each_planted_fault_is_found_and_nothing_else(spoiled):
     }
     said = " ".join(concern.message for concern in found)
     assert "about 18 times apart" in said
-    assert "Mood disorders all but stop in quarter 1 of 2017" in said
+    assert '"Mood disorders" all but stop in quarter 1 of 2017' in said
+    assert "procedures go missing from quarter 1 of 2015 to quarter 4 of 2015" in said
     assert "from 3 to 6 in quarter 2 of 2016" in said
 
 

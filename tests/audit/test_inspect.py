@@ -55,7 +55,7 @@ def test_the_report_can_leave_the_hospital(data, cli, tmp_path):
     assert leaks(tmp_path, [*tables["patients"]["patient_id"], "stranger", "viral_load"]) == []
     assert not [path for path in public_files(tmp_path) if "735.2" in path.read_text(encoding="utf-8")]
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "ph has values outside 6 to 8.2" in page
+    assert "has values outside 6 to 8.2" in page
     assert "&lt;b&gt;血糖" in page
     assert "<b>血糖" not in page
 

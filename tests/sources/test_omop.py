@@ -194,6 +194,27 @@ def test_deaths_and_periods_make_no_patient(tmp_path):
     ]
 
 
+def test_an_export_from_r_with_na_in_its_empty_cells(tmp_path):
+    folder = written(
+        tmp_path,
+        person="person_id,gender_concept_id,year_of_birth,month_of_birth,birth_datetime\n1,8532,1950,NA,NA\n",
+        condition_occurrence="person_id,condition_start_date,condition_start_datetime,condition_concept_id,"
+        "condition_source_value\n1,2020-01-02,NA,4e+06,NA\n",
+        measurement="person_id,measurement_date,measurement_concept_id,measurement_source_value,"
+        "value_as_number,value_source_value\n1,2020-01-02,3016723,NA,NA,<5\n1,2020-01-03,0,NA,140,NA\n",
+    )
+    records = read_with(folder)
+    assert cells(records, "patients", "birth") == [datetime(1950, 1, 1)]
+    assert cells(records, "diagnoses", "time", "code") == [(datetime(2020, 1, 2), "4000000")]
+    assert cells(records, "labs", "code", "value") == [("omop-3016723", 5), ("NA", 140)]
+
+
+def test_the_date_wins_over_a_datetime_on_another_day(tmp_path):
+    rows = "person_id,drug_exposure_start_date,drug_exposure_start_datetime,drug_source_value\n"
+    records = omop(tmp_path, drug_exposure=rows + "1,2020-01-02,1970-01-01 00:00:00,aspirin\n")
+    assert cells(records, "medications", "time") == [datetime(2020, 1, 2)]
+
+
 def test_a_missing_column_is_named(tmp_path):
     with pytest.raises(InputError, match=r"condition_occurrence\.csv.*condition_start_date"):
         omop(tmp_path, condition_occurrence="person_id,condition_concept_id\n1,316139\n")

@@ -95,7 +95,7 @@ def _reading_concerns(provenance: Provenance, tables: Collection[str]) -> Iterat
     read = (*tables, "patients")
     for count in provenance.rejected:
         if (table := count.table) in read:
-            many = count.rows > _NEGLIGIBLE * provenance.events.get(table, 0)
+            many = not count.sound and count.rows > _NEGLIGIBLE * provenance.events.get(table, 0)
             message = f"Rows of {table} were left out: {count.reason}."
             yield Concern("rejected rows", table, message, count.rows, many)
     for count in provenance.noticed:

@@ -80,4 +80,5 @@ def _concern(
 ) -> Concern:
     shown = tuple(names[variable] for variable in copies)
     fewest = min(patients[variable] for variable in copies)
-    return Concern("copied variables", table, f"{' and '.join(shown)} {how}.", None, True, shown, fewest)
+    listed = " and ".join(f'"{name}"' for name in shown)
+    return Concern("copied variables", table, f"{listed} {how}.", None, True, shown, fewest)

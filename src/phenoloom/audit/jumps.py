@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
@@ -77,14 +78,22 @@ def volume_jumps(activity: pl.DataFrame) -> Iterator[Concern]:
     for rows in activity.sort("table").partition_by("table", maintain_order=True):
         table, patients = rows["table"][0], _series(rows, quarters, "patients")
         clumping = 2 * int(rows["rows"].sum()) / int(rows["patients"].sum())
-        if step := _count_step(_series(rows, quarters), clumping, least=2):
+        if gap := _gap(patients):
+            first, last = (_when(quarters[at]) for at in gap)
+            when = f"in {first}" if first == last else f"from {first} to {last}"
+            yield Concern(_CHECK, table, f"Rows of {table} go missing {when}.")
+        elif step := _count_step(_series(rows, quarters), clumping, least=2):
             yield Concern(_CHECK, table, f"Rows of {table} {step[1]} in {_when(quarters[step[0]])}.")
-            continue
-        for at in range(1, len(quarters) - 1):
-            around = min(patients[at - 1], max(patients[at + 1 : at + 4]))
-            if around >= 50 and patients[at] < around / 10:
-                yield Concern(_CHECK, table, f"Rows of {table} go missing in {_when(quarters[at])}.")
-                break
+
+
+def _gap(patients: Sequence[float]) -> tuple[int, int] | None:
+    """The first and last period of a stretch with under a tenth of the patients on either side of it."""
+    busy = [at for at, count in enumerate(patients) if count >= 2 * _MIN_PATIENTS]
+    for before, after in pairwise(busy):
+        few = min(patients[before], patients[after]) / 10
+        if empty := [at for at in range(before + 1, after) if patients[at] < few]:
+            return empty[0], empty[-1]
+    return None
 
 
 def frequency_jumps(
@@ -108,7 +117,7 @@ def frequency_jumps(
         counts = [count * scale for count, (_, scale) in zip(_series(rows, quarters), kept, strict=True)]
         if step := _count_step(counts, clumping=2, least=3):
             variable = rows["variable"][0]
-            message = f"Diagnoses of {names[variable]} {step[1]} in {_when(quarters[step[0]])}."
+            message = f'Diagnoses of "{names[variable]}" {step[1]} in {_when(quarters[step[0]])}.'
             yield Concern(_CHECK, "diagnoses", message, None, True, (names[variable],), patients[variable])
 
 
@@ -131,7 +140,5 @@ def level_jumps(
         if step and abs(step.after - step.before) > spread / 2 > 0:
             variable, quarter = f"lab:{rows['code'][0]}", rows["quarter"][step.at]
             when = f"about {quarter // 4}" if rows["by_year"][0] else _when(quarter)
-            message = (
-                f"The median of {names[variable]} moves from {step.before:.3g} to {step.after:.3g} in {when}."
-            )
+            message = f'The median of "{names[variable]}" moves from {step.before:.3g} to {step.after:.3g} in {when}.'
             yield Concern(_CHECK, "labs", message, None, True, (names[variable],), patients[variable])

@@ -23,31 +23,29 @@ class Test(NamedTuple):
 def value_concerns(test: Test) -> Iterator[Concern]:
     tally, name = test.tally, test.name
 
-    def concern(check: str, message: str, rows: int | None, detail: str = "") -> Concern:
-        return Concern(check, test.table, message, rows, True, (name,), test.patients, detail)
+    def concern(check: str, said: str, rows: int | None, detail: str = "") -> Concern:
+        return Concern(check, test.table, f'"{name}" {said}', rows, True, (name,), test.patients, detail)
 
     limits = plausible_range(tally, name, test.unit, MIN_PATIENTS)
     marked = np.isin(tally.values, limits.sentinels)
     if marked.any():
         marks = ", ".join(f"{mark:.10g}" for mark in limits.sentinels)
-        message = f"{name} holds {marks}, which seems to stand for no result."
+        message = f"holds {marks}, which seems to stand for no result."
         yield concern("sentinel values", message, int(tally.rows[marked].sum()))
     tally = tally.where(~marked)
     if ratio := _second_unit(tally):
         apart = f"{float(f'{ratio:.2g}'):,g}"
-        message = f"{name} falls into two groups about {apart} times apart, as if in two units."
+        message = f"falls into two groups about {apart} times apart, as if in two units."
         yield concern("mixed units", message, None)
     wild = tally.where((tally.values < limits.floor) | (tally.values > limits.ceiling))
     if wild.rows.size:
         detail = " to ".join(f"{value:.10g}" for value in dict.fromkeys(wild.values[[0, -1]]))
         if possible(tally, name, test.unit):
-            check, why = (
-                "impossible values",
-                f"outside {limits.floor:.4g} to {limits.ceiling:.4g}, which no one can have",
-            )
+            check = "impossible values"
+            why = f"outside {limits.floor:.4g} to {limits.ceiling:.4g}, which no one can have"
         else:
             check, why = "wild values", "far beyond all others"
-        yield concern(check, f"{name} has values {why}.", int(wild.rows.sum()), detail)
+        yield concern(check, f"has values {why}.", int(wild.rows.sum()), detail)
 
 
 def split_tests(tests: Sequence[Test]) -> Iterator[Concern]:
@@ -56,7 +54,7 @@ def split_tests(tests: Sequence[Test]) -> Iterator[Concern]:
     for test in tests:
         whole = test.name.removesuffix(f" [{test.unit or 'no unit'}]")
         if whole != test.name and whole in names:
-            message = f"{test.name} is kept apart from {whole}, as their units cannot be converted."
+            message = f'"{test.name}" is kept apart from "{whole}", as their units cannot be converted.'
             rows = int(test.tally.rows.sum())
             yield Concern("mixed units", test.table, message, rows, False, (test.name,), test.patients)
 

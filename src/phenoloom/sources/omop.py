@@ -16,6 +16,7 @@ from phenoloom.sources.omop_concepts import (
     codebook,
     concept_id,
     distinct_rows,
+    given,
     meaning,
     whole,
 )
@@ -96,7 +97,12 @@ def dataset(extract: Extract, settings: ReadSettings) -> Dataset:
 
 
 def _time(stem: str) -> pl.Expr:
-    return pl.coalesce(f"{stem}_datetime", f"{stem}_date")
+    """The date is what the model requires. Some ETLs fill the datetime with a constant, such as 1970-01-01."""
+    time, date = given(f"{stem}_datetime"), pl.col(f"{stem}_date")
+    comparable = (time.str.slice(4, 1) == "-") & (date.str.slice(4, 1) == "-")
+    return (
+        pl.when(comparable, time.str.head(10) != date.str.head(10)).then(date).otherwise(time.fill_null(date))
+    )
 
 
 def _reason(applies: pl.Expr, reason: str) -> pl.Expr:
@@ -113,10 +119,11 @@ def _died() -> pl.Expr:
 
 
 def _birth() -> pl.Expr:
-    year, month, day = (whole(f"{part}_of_birth").replace("0", None) for part in ("year", "month", "day"))
+    cells = (given(f"{part}_of_birth") for part in ("year", "month", "day"))
+    year, month, day = (cell.str.strip_suffix(".0").replace("0", None) for cell in cells)
     parts = [year, month.str.zfill(2), day.str.zfill(2)]
     spelt = [pl.concat_str(parts[:length], separator="-") for length in (3, 2, 1)]
-    return pl.coalesce(spelt[0], "birth_datetime", *spelt[1:])
+    return pl.coalesce(spelt[0], given("birth_datetime"), *spelt[1:])
 
 
 @dataclass(frozen=True)
@@ -247,16 +254,21 @@ class _Reader:
         standard, source, typed = code_columns("measurement")
         result = "value_as_concept_id"
         fields: Fields = {
-            "test": pl.coalesce(concepts.code(standard), concepts.code(source), typed, _bare(standard)),
+            # A test that nothing but NA names is sodium.
+            "test": pl.coalesce(
+                concepts.code(standard), concepts.code(source), given(typed), _bare(standard), typed
+            ),
             "label": pl.coalesce(concepts.name(standard), concepts.name(source)),
-            "value": pl.coalesce("value_as_number", "value_source_value", concepts.name(result)),
+            "value": pl.coalesce(
+                given("value_as_number"), given("value_source_value"), concepts.name(result)
+            ),
             "comparator": pl.coalesce(
                 meaning("operator_concept_id", _OPERATORS),
                 pl.col("value_source_value").str.extract("^([<>]=?)"),
             ),
             "unit": pl.coalesce(
                 concepts.code("unit_concept_id"),
-                "unit_source_value",
+                given("unit_source_value"),
                 meaning("unit_concept_id", _UNITS),
                 _bare("unit_concept_id"),
             ),
@@ -271,7 +283,7 @@ class _Reader:
         standard, source, typed = code_columns("drug")
         fields = {
             "drug": pl.coalesce(
-                self.concepts.name(standard), self.concepts.name(source), typed, _bare(standard)
+                self.concepts.name(standard), self.concepts.name(source), given(typed), _bare(standard)
             ),
             "end": _time("drug_exposure_end"),
             NOTICE: _unmapped("drug"),

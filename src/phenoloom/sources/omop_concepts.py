@@ -7,7 +7,7 @@ import polars as pl
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources.cells import as_text
+from phenoloom.sources.cells import NO_VALUE, as_text
 from phenoloom.sources.extract import Extract
 from phenoloom.sources.tables import read_table
 from phenoloom.vocab.codes import family
@@ -26,6 +26,11 @@ _ICD9CM_IDS = (44_819_000, 44_838_000)
 _LOCAL_IDS = 2_000_000_000
 
 
+def given(column: str) -> pl.Expr:
+    """Null for the NA or NULL that an export wrote, so that the next column in line is read in its place."""
+    return pl.when(~pl.col(column).is_in(NO_VALUE)).then(column)
+
+
 def whole(column: str) -> pl.Expr:
     """An id without the .0 of a column that was stored as decimals."""
     return pl.col(column).str.strip_suffix(".0")
@@ -33,7 +38,8 @@ def whole(column: str) -> pl.Expr:
 
 def concept_id(column: str) -> pl.Expr:
     """Null for 0, which stands for "no concept"."""
-    return whole(column).cast(pl.Int64, strict=False).replace(0, None)
+    # By way of a float, as pandas writes 8507.0 and R writes 4e+06. Concept ids have 32 bits.
+    return pl.col(column).cast(pl.Float64, strict=False).cast(pl.Int64, strict=False).replace(0, None)
 
 
 def meaning(column: str, meanings: Mapping[int, str]) -> pl.Expr:
@@ -122,7 +128,7 @@ def codebook(
         (unnamed & pl.col(value).is_in(icd.implode()), _code(pl.col(value), pl.col("typed"), no_label)),
         (concepts.code(standard).is_not_null(), _concept(concepts, standard)),
         (~unnamed, _concept(concepts, source)),
-        (pl.col(value).is_not_null(), _code(pl.col(value), pl.col("typed"), concepts.name(standard))),
+        (given(value).is_not_null(), _code(pl.col(value), pl.col("typed"), concepts.name(standard))),
         (pl.lit(True), _code(concept_id(standard).cast(pl.String), pl.lit("OMOP"), concepts.name(standard))),
     ]
     chosen = pl.coalesce(pl.when(applies).then(code) for applies, code in choices)
@@ -146,7 +152,7 @@ def _revision(source: str, value: str) -> pl.Expr:
 
 def _icd_values(codes: pl.DataFrame, value: str, table: str) -> pl.Series:
     """The source values that are surely ICD codes."""
-    values = codes.select(system="typed", code=value).drop_nulls("code").unique()
+    values = codes.select(system="typed", code=given(value)).drop_nulls("code").unique()
     try:
         return settle(values, table, value).filter(family(pl.col("settled_system")).is_not_null())["code"]
     except InputError:

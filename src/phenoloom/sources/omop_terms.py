@@ -8,7 +8,7 @@ import polars as pl
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.extract import Extract
 from phenoloom.sources.feed import REJECT, Feed
-from phenoloom.sources.omop_concepts import Concepts, whole
+from phenoloom.sources.omop_concepts import Concepts, given, whole
 from phenoloom.sources.tables import table_feed
 
 _YES = "true|yes|y|1"
@@ -72,7 +72,7 @@ def _notes(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
     fields = {
         "note": whole("note_id"),
         "patient_id": whole("person_id"),
-        "date": pl.coalesce("note_datetime", "note_date"),
+        "date": pl.coalesce(given("note_datetime"), "note_date"),
     }
     feed = table_feed("notes", extract.table("note"), fields, settings, optional=["note_datetime"])
     empty = pl.DataFrame(schema=dict.fromkeys(fields, pl.String))

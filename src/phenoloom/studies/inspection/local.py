@@ -1,14 +1,13 @@
 """The audit for the user's own eyes, as JSON and in the terminal. It hides nothing."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import polars as pl
 
 from phenoloom.audit.checks import audit
 from phenoloom.cohorts.cohort import select
-from phenoloom.records.schema import TABLES
+from phenoloom.records.schema import TABLES, RowCount
 from phenoloom.records.store import Records
 from phenoloom.settings.tools import InspectSettings
 from phenoloom.studies.inspection.wording import MATCHES, TIME_KINDS
@@ -19,6 +18,10 @@ _SHOWN = 12
 
 def _records(frame: pl.DataFrame | None) -> list[dict[str, Any]]:
     return [] if frame is None else frame.to_dicts()
+
+
+def _counts(counts: Iterable[RowCount]) -> list[dict[str, Any]]:
+    return [{"table": count.table, "reason": count.reason, "rows": count.rows} for count in counts]
 
 
 def overview(records: Records, settings: InspectSettings) -> dict[str, Any]:
@@ -33,8 +36,8 @@ def overview(records: Records, settings: InspectSettings) -> dict[str, Any]:
         "deaths": cohort.records.patients["death"].count(),
         "events": {table: tables.get(table, {}).get("rows", 0) for table in TABLES},
         "patients_with": {table: tables.get(table, {}).get("patients", 0) for table in TABLES},
-        "rejected": [asdict(count) for count in provenance.rejected],
-        "noticed": [asdict(count) for count in provenance.noticed],
+        "rejected": _counts(provenance.rejected),
+        "noticed": _counts(provenance.noticed),
         "attrition": [{"step": rule, "patients": patients} for rule, patients in cohort.attrition],
         "coverage": _records(found.coverage),
         "findings": [

@@ -1,5 +1,7 @@
 """The audit's report."""
 
+from dataclasses import replace
+
 import polars as pl
 
 from phenoloom.report.charts.categories import bars
@@ -43,13 +45,14 @@ def _findings(result: ResultData) -> list[Finding]:
 
 
 def _concerns(result: ResultData) -> Section | None:
+    wrong = concerns_table(result, "What looks wrong", "Each can change a study's result.", "warning")
     tables = (
-        concerns_table(result, "What looks wrong", "Each can change a study's result.", "warning"),
+        wrong and replace(wrong, folded=True),  # the cautions have summed it up
         concerns_table(
             result, "Worth knowing", "What reading found is counted for the whole dataset.", "note"
         ),
     )
-    return Section("Findings", blocks) if (blocks := [table for table in tables if table]) else None
+    return Section("Data audit", blocks) if (blocks := [table for table in tables if table]) else None
 
 
 def _contents(result: ResultData) -> Section:

@@ -50,7 +50,7 @@ def run(records: Records, settings: InspectSettings) -> Draft:
 
 
 def _people(records: Records) -> pl.DataFrame:
-    age = years_between(pl.col("birth"), pl.col("start"))
+    age = years_between(pl.col("birth"), pl.col("start")).round(3)  # a stated 80 is not 79.9999
     decade = (age // 10 * 10).clip(0, 90).cast(pl.Int64)
     traits = {
         "Sex": pl.col("sex").replace({"F": "Female", "M": "Male"}),

@@ -21,7 +21,7 @@ _COLUMNS = {
     "rows": pl.Int64,
 }
 _NAMED = 4
-_LEFT_OUT = "Studies treat them as missing."
+_LEFT_OUT = "A study that fits the values themselves treats these as missing."
 # What a check's findings mean for a study, and what to do about them.
 _ADVICE = {
     "sentinel values": _LEFT_OUT,
@@ -58,13 +58,14 @@ def _summary(check: str, found: Sequence[Concern], draft: Draft) -> str:
         names = list(dict.fromkeys(concern.variables[0] for concern in found))
         more = [f"{len(names) - _NAMED} more"] if len(names) > _NAMED else []
         return f"The data has {check} in {listing([*names[:_NAMED], *more])}."
-    sentences = [
-        concern.message
-        if concern.rows is None
-        else f"{concern.message[:-1]} ({draft.count(concern.rows)} rows)."
-        for concern in found[:_NAMED]
-    ]
+    sentences = [_with_count(concern, draft) for concern in found[:_NAMED]]
     return " ".join([*sentences, "The data audit lists more."] if len(found) > _NAMED else sentences)
+
+
+def _with_count(concern: Concern, draft: Draft) -> str:
+    if concern.rows is None:
+        return concern.message
+    return f"{concern.message[:-1]} (rows: {draft.count(concern.rows)})."
 
 
 def add_audit(draft: Draft, records: Records, tables: Collection[str]) -> None:
