@@ -4,7 +4,7 @@ Both designs give rows of `key`, `lead`, `index_date`, `label` and `date`: the l
 `lead` years and a day before the index date.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
@@ -153,7 +153,7 @@ class IncidentDesign:
         asked = asked.filter(self.has_history(_date), is_in_cohort(_date))
         parts = []
         for lead in leads:
-            rows = at_lead(asked, lead)
+            rows = at_leads(asked, [lead])
             at_risk = is_followed(_index) & is_undiagnosed(_index - pl.duration(days=1))
             rows = rows.filter(at_risk, NEXT_YEAR.fits(_index, end_of_data))
             parts.append(rows.select(_ROW).hstack(NEXT_YEAR.labels(rows, _index, pl.col("onset"))))
@@ -181,7 +181,7 @@ class IncidentDesign:
 
     def _encounters(self, shard: Shard, seed: int) -> pl.DataFrame:
         """One encounter at random from each of a patient's calendar years, where it could be an index date."""
-        days = _care_days(shard, tuple(TABLES)).select("key", index_date=pl.col("day").cast(pl.Date))
+        days = _care_days(shard).select("key", index_date=pl.col("day").cast(pl.Date))
         days = days.join(shard.patients.select("key", *_TIMES), on="key")
         days = days.filter(is_followed(_index), self.has_history(_index - pl.duration(days=1)))
         days = days.with_columns(draw=_draws(days, seed, "encounter")).sort("draw")
@@ -194,9 +194,12 @@ _TIMES = ("start", "death", "vital_end", "first_code", "onset", "enters", "leave
 _ROW = ("key", "date", "lead", "index_date")
 
 
-def at_lead(rows: pl.DataFrame, lead: int) -> pl.DataFrame:
-    """Rows with a `date`, with the `lead` and the `index_date` that it reaches."""
-    return rows.with_columns(lead=lead, index_date=(_date + pl.duration(days=1)).dt.offset_by(f"{lead}y"))
+def at_leads(rows: pl.DataFrame, leads: Iterable[int]) -> pl.DataFrame:
+    """Rows with a `date`, once for each `lead`, with the `index_date` that it reaches."""
+    tomorrow = _date + pl.duration(days=1)
+    return pl.concat(
+        rows.with_columns(lead=lead, index_date=tomorrow.dt.offset_by(f"{lead}y")) for lead in leads
+    )
 
 
 def _draws(rows: pl.DataFrame, seed: int, purpose: str) -> pl.Series:
@@ -227,18 +230,22 @@ def _draw_like(encounters: pl.DataFrame, cases: pl.DataFrame, calendar: bool, se
     return encounters.sort(clock).filter(pl.col("key").is_first_distinct()).select("key", "index_date")
 
 
-def _care_days(shard: Shard, tables: Sequence[str]) -> pl.DataFrame:
-    days = pl.concat(shard.scan(table).select("patient_id", day=day_number("time")) for table in tables)
-    patients = shard.patients.lazy().select("patient_id", "key")
-    return days.drop_nulls().unique().join(patients, on="patient_id").select("key", "day").collect()
+def _care_days(shard: Shard) -> pl.DataFrame:
+    """Each `key` and `day` with any event, and whether a note was written on it."""
+    events = pl.concat(
+        shard.scan(table).select("patient_id", day=day_number("time"), noted=table in ("notes", "terms"))
+        for table in TABLES
+    )
+    keyed = events.drop_nulls().join(shard.patients.lazy().select("patient_id", "key"), on="patient_id")
+    return keyed.group_by("key", "day").agg(pl.col("noted").any()).collect()
 
 
 def _care_in_windows(shard: Shard, rows: pl.DataFrame, days: int) -> pl.DataFrame:
     windows = Windows.of(rows, days)
-    key, day = (column.to_numpy() for column in _care_days(shard, tuple(TABLES)))
-    encounters = np.bincount(windows.holding(key, day, day)[1], minlength=len(windows))
-    key, day = (column.to_numpy() for column in _care_days(shard, ("notes", "terms")))
-    note, window = windows.holding(key, day, day)
+    key, day, noted = (column.to_numpy() for column in _care_days(shard))
+    event, window = windows.holding(key, day, day)
+    encounters = np.bincount(window, minlength=len(windows))
+    note, window = event[noted[event]], window[noted[event]]
     first, last = np.full(len(windows), np.inf), np.full(len(windows), -np.inf)
     np.minimum.at(first, window, day[note].astype(float))
     np.maximum.at(last, window, day[note].astype(float))
@@ -252,6 +259,10 @@ def described(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
     """
     rows = rows.sort("key", "date", "lead", maintain_order=True)
     care = map_rows(records, rows.select("key", "date"), partial(_care_in_windows, days=days))
-    people = records.patients.select("key", "patient_id", "sex", "race", "birth", "^split$")
-    rows = rows.hstack(pl.concat(care)).join(people, on="key", maintain_order="left")
+    people = records.patients.select(
+        "key", "patient_id", "birth", pl.col("^(sex|race|split)$").cast(pl.Categorical)
+    )
+    rows = rows.hstack(pl.concat(care).cast({"encounters": pl.Int32})).join(
+        people, on="key", maintain_order="left"
+    )
     return rows.with_columns(age=years_between(pl.col("birth"), _index.cast(TIME))).drop("birth")

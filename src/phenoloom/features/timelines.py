@@ -82,7 +82,7 @@ class Timelines:
     folder: Path
 
     def path(self, shard: Shard) -> Path:
-        return self.folder / f"{shard.patients['shard'].first()}.parquet"
+        return self.folder / f"{shard.patients['shard'][0]}.parquet"
 
     def of(self, shard: Shard, keys: pl.Series | None = None) -> pl.DataFrame:
         """The timelines of the shard's patients, or of those with these keys, as `TimelineReader.read` gives them."""

@@ -6,7 +6,7 @@ import polars as pl
 
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import at_lead, by_earlier_events, described, is_in_cohort, is_undiagnosed
+from phenoloom.cohorts.incident import at_leads, by_earlier_events, described, is_in_cohort, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
 from phenoloom.cohorts.outcome_window import data_end, is_followed
 from phenoloom.evaluate.calibration import calibrate, log_odds
@@ -20,7 +20,7 @@ from phenoloom.runtime.progress import step
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.onset.evaluation import add_yearly, patient_scores
 from phenoloom.studies.onset.model import OnsetModel
-from phenoloom.studies.onset.recruitment import at_all_leads, recruitment_list, with_last_day
+from phenoloom.studies.onset.recruitment import last_days, recruitment_list
 from phenoloom.studies.onset.training import FEWEST_CASES
 from phenoloom.studies.onset.vocabulary import term_table
 from phenoloom.studies.parts.drift import add_drift
@@ -98,7 +98,7 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
             "Alive and followed on the day of --at": pl.col("key").is_in(begun.implode()) & is_followed(_date)
         }
     else:
-        dates = with_last_day(records).patients
+        dates = last_days(records, data_end(records))
         rules = {"Has a dated record": pl.col("end").is_not_null()}
     rules[f"No {model.design.outcome.description} by the date of the prediction"] = is_undiagnosed(_date)
     if not dates.select(is_in_cohort(_date).all()).item():
@@ -108,9 +108,11 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
         dates = dates.filter(kept)
         cohort = cohort.require(rule, pl.col("key").is_in(dates["key"].implode()))
     dates = dates.select("key", "date", "current", "^label$", short_record=~model.design.has_history(_date))
-    if settings.labels is None:
-        return cohort, at_all_leads(records, model, dates)
-    rows = at_lead(dates.with_columns(weight=1.0), min(model.leads))
+    rows = (
+        at_leads(dates, model.leads)
+        if settings.labels is None
+        else at_leads(dates.with_columns(weight=1.0), [min(model.leads)])
+    )
     return cohort, described(records, rows, model.design.window_days)
 
 

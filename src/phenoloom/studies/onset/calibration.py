@@ -38,7 +38,7 @@ def calibrated(
                 so_far, inputs[:, : position + 1], *(rows[n].to_numpy() for n in ("label", "weight"))
             )
         calibrations[name] = so_far
-    slopes = np.array([fit.coefficients[2:] for fit in calibrations.values()]).any(axis=0)
+    slopes = sum((np.abs(fit.coefficients[2:]) for fit in calibrations.values()), np.zeros(2))
     used = {
         name: scorer if slopes[at] else Scorer.empty() for at, (name, scorer) in enumerate(scorers.items())
     }

@@ -38,14 +38,14 @@ def rounded(count: int, min_cell: int) -> int | None:
 def patient_scores(scored: pl.DataFrame) -> pl.DataFrame:
     names = "patient_id lead date index_date split label weight risk risk_baseline risk_floor".split()
     names += ["risk_recalibrated", *FLAG.values(), "notes", "short_record"]
-    return scored.select(name for name in names if name in scored.columns).sort("patient_id", "lead", "date")
+    scores = scored.select(name for name in names if name in scored.columns)
+    return scores.cast({pl.Categorical: pl.String}).sort("patient_id", "lead", "date")
 
 
 def ceiling(
-    model: OnsetModel, records: Records, timelines: Timelines, yearly: pl.DataFrame, seed: int
+    model: OnsetModel, records: Records, timelines: Timelines, rows: pl.DataFrame, seed: int
 ) -> Array:
-    """The ceiling's risk for the shortest lead's test rows: LightGBM straight on yearly rows, without matching."""
-    rows = yearly.filter(lead=min(model.leads))
+    """The ceiling's risk for the test rows among one lead's yearly rows: LightGBM on the others, without matching."""
     label, known = rows["label"].to_numpy() == 1, (rows["split"] != "test").to_numpy()
     cases = min(_CEILING_CASES, (known & label).sum())
     wanted = np.where(

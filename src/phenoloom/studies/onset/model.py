@@ -1,6 +1,6 @@
 """The saved model, with one `score` for the study and for `apply`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -14,20 +14,19 @@ from phenoloom.cohorts.windows import map_rows
 from phenoloom.evaluate.baselines import Floor
 from phenoloom.evaluate.calibration import Logistic, log_odds
 from phenoloom.features.timelines import TimelineReader, Timelines
-from phenoloom.features.windows import VARIABLES, WindowFeatures, dense
+from phenoloom.features.windows import VARIABLES, WindowFeatures
+from phenoloom.models.sparse_trees import predict_sparse
 from phenoloom.models.trees import LEAF, Trees
 from phenoloom.records.store import Records, Shard
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
-from phenoloom.runtime.shards import blocks
 from phenoloom.studies.onset.thresholds import AgeThresholds
 
 # Each lead has a model of the structured record, and where it can, one that adds the notes.
 CODES, NOTES = "codes", "notes"
 RISK = {CODES: "risk_baseline", NOTES: "risk"}
 FLAG = {CODES: "flagged_baseline", NOTES: "flagged"}
-_BLOCK_ROWS = 1024
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,8 @@ class Scorer:
         whole, real = np.empty(0, np.int32), np.empty(0)
         return cls(Trees(whole, whole, whole, whole, real, np.empty(0, bool), real, real), whole)
 
-    def inputs(self, features: sparse.csr_array) -> Iterator[Array]:
-        chosen = features[:, self.columns]
-        return (dense(chosen[rows]) for rows in blocks(chosen.shape[0], _BLOCK_ROWS))
-
     def score(self, features: sparse.csr_array) -> Array:
-        return np.concatenate([np.empty(0), *map(self.trees.predict, self.inputs(features))])
+        return predict_sparse(self.trees, features, self.columns)
 
 
 def score_rows(
@@ -130,7 +125,7 @@ class OnsetModel:
         return pl.concat(model.with_risks(rows.filter(lead=lead)) for lead, model in self.leads.items())
 
     def saved(self) -> SavedModel:
-        leads, arrays = {}, {}
+        leads, arrays = {}, dict[str, Array]()
         for lead, model in self.leads.items():
             leads[lead] = {
                 "floor": model.floor.to_json(),

@@ -1,17 +1,18 @@
 """Today's undiagnosed patients, ranked by risk, with each one's leading reasons."""
 
 from collections.abc import Iterable
+from datetime import datetime
 from functools import partial
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 
-from phenoloom.cohorts.incident import at_lead, described, is_in_cohort, is_undiagnosed
-from phenoloom.cohorts.outcome_window import data_end, days_from
+from phenoloom.cohorts.incident import IncidentDesign, at_leads, is_in_cohort, is_undiagnosed
+from phenoloom.cohorts.outcome_window import days_from
 from phenoloom.cohorts.windows import map_rows
 from phenoloom.evaluate.calibration import log_odds
 from phenoloom.features.timelines import Timelines
+from phenoloom.features.windows import dense
 from phenoloom.models.treeshap import tree_shap
 from phenoloom.records.schema import TIME
 from phenoloom.records.store import Records, Shard
@@ -25,29 +26,24 @@ _BLOCK_ROWS = 1024
 _date = pl.col("date")
 
 
-def with_last_day(records: Records) -> Records:
-    """Add `date`, the end of each record, and whether the patient is `current`: alive, and not long gone."""
-    end = pl.lit(data_end(records), TIME)
+def last_days(records: Records, end_of_data: datetime | None) -> pl.DataFrame:
+    """The patients, with the `date` on which each record ends. The `current` are alive, and not long gone."""
+    end = pl.lit(end_of_data, TIME)
     seen = (days_from(pl.col("vital_end"), end) <= 365).fill_null(True)
-    return records.with_columns(
+    return records.patients.with_columns(
         pl.min_horizontal("end", end).dt.date().alias("date"),
         (pl.col("death").is_null() & seen).alias("current"),
     )
 
 
-def at_all_leads(records: Records, model: OnsetModel, dates: pl.DataFrame) -> pl.DataFrame:
-    return described(
-        records, pl.concat(at_lead(dates, lead) for lead in model.leads), model.design.window_days
-    )
-
-
-def today(records: Records, model: OnsetModel) -> pl.DataFrame:
+def today(
+    records: Records, design: IncidentDesign, leads: Iterable[int], end_of_data: datetime | None
+) -> pl.DataFrame:
     """Rows for those who could be asked into a trial now."""
-    patients = with_last_day(records).patients
-    eligible = patients.filter(
-        "current", is_undiagnosed(_date), is_in_cohort(_date), model.design.has_history(_date)
+    eligible = last_days(records, end_of_data).filter(
+        "current", is_undiagnosed(_date), is_in_cohort(_date), design.has_history(_date)
     )
-    return at_all_leads(records, model, eligible.select("key", "date"))
+    return at_leads(eligible.select("key", "date"), leads)
 
 
 def recruitment_list(
@@ -67,6 +63,7 @@ def recruitment_list(
         "patient_id", "date", "^split$", pl.col("age").floor().cast(pl.Int16) - first, "sex", "risk", "flagged",
         *reasons, *(scored.filter(lead=lead)["risk"].alias(f"risk_at_lead_{lead}") for lead in later),
     )  # fmt: skip
+    listed = listed.cast({pl.Categorical: pl.String})
     return listed.sort("risk", "patient_id", descending=[True, False]).with_row_index("rank", offset=1)
 
 
@@ -80,18 +77,18 @@ def _reasons(shard: Shard, rows: pl.DataFrame, model: OnsetModel, timelines: Tim
     slopes = np.array([each.coefficients[1:] for each in calibrations])[rows["notes"].to_numpy().astype(int)]
     found: list[list[str | None]] = []
     for block in blocks(rows.height, _BLOCK_ROWS):
-        features: sparse.csr_array = matrix[window[block]]
+        features = matrix[window[block]]
         shares = np.zeros((features.shape[0], len(names)))
         shares[:, -1] = slopes[block, 0] * rows["age_and_sex"].to_numpy()[block]
         for at, scorer in enumerate(fitted.scorers.values(), start=1):
             if len(scorer.columns):
-                values = tree_shap(scorer.trees, np.concatenate(list(scorer.inputs(features))))
+                values = tree_shap(scorer.trees, dense(features[:, scorer.columns]))
                 shares[:, np.searchsorted(used, scorer.columns)] += slopes[block, at, None] * values
         measured = np.pad(features[:, used].toarray(), ((0, 0), (0, 1)))
         for row, leading in enumerate(np.argsort(-shares, axis=1, kind="stable")[:, :_REASONS]):
             found.append(
                 _padded(
-                    _reason(*names[at], measured[row, at])
+                    _reason(names[at][0], names[at][1], measured[row, at])
                     for at in leading
                     if shares[row, at] >= _LEAST_REASON
                 )

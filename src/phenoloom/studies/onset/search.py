@@ -64,7 +64,7 @@ class Trial:
         for trees in range(_TREES_BETWEEN_CHECKS, TREES + 1, _TREES_BETWEEN_CHECKS):
             self.grow(trees)
             signed = np.where(self._validation.label, -self._scores, self._scores)
-            if (loss := np.logaddexp(0, signed) @ self._validation.weight) >= best:
+            if (loss := float(np.logaddexp(0, signed) @ self._validation.weight)) >= best:
                 return
             best = loss
 

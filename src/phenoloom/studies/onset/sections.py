@@ -29,6 +29,16 @@ def page(result: ResultData) -> Page:
     return Page(title, findings(result), [*sections, _patients(result)], methods(result), REFERENCES)
 
 
+def _percent(share: str) -> pl.Expr:
+    """A share that was rounded for disclosure control, with no digit added."""
+    return pl.col(share).map_elements(lambda value: f"{100 * value:.3g}%", pl.String)
+
+
+def _gain() -> pl.Expr:
+    same = (pl.col("gain_low") == 0) & (pl.col("gain_high") == 0)
+    return pl.when(same).then(pl.lit("none")).otherwise(estimates("gain", "gain_low", "gain_high", "+.3f"))
+
+
 def _discrimination(table: pl.DataFrame) -> list[pl.Expr]:
     columns = [
         _LEAD,
@@ -36,10 +46,10 @@ def _discrimination(table: pl.DataFrame) -> list[pl.Expr]:
         pl.col("cases_rounded").alias("Cases"),
         estimates("auc", "auc_low", "auc_high").alias("AUC"),
         estimates("ppv", "ppv_low", "ppv_high", ".0%").alias("PPV"),
-        estimates("lift", "lift_low", "lift_high", ".1f").alias("Lift"),
+        estimates("lift", "lift_low", "lift_high", ".3g").alias("Lift"),
     ]
     if "gain" in table.columns:
-        columns.insert(4, estimates("gain", "gain_low", "gain_high", "+.3f").alias("Gain in AUC"))
+        columns.insert(4, _gain().alias("Gain in AUC"))
     return columns
 
 
@@ -74,7 +84,7 @@ def _by_lead(result: ResultData) -> Section | None:
         _LEAD,
         _MODEL,
         estimates("observed", "observed_low", "observed_high", ".1%").alias("Onsets a year"),
-        (100 * pl.col("mean_risk")).alias("Mean risk, %"),
+        _percent("mean_risk").alias("Mean risk"),
         pl.col("calibration_slope").alias("Calibration slope"),
     )
     caption = (
@@ -84,11 +94,8 @@ def _by_lead(result: ResultData) -> Section | None:
     if "gain_with_notes" in result.tables:
         rows = result.tables["gain_with_notes"].select(
             _LEAD,
-            (100 * pl.col("share_with_notes"))
-            .round()
-            .cast(pl.Int64)
-            .alias("Predictions with enough notes, %"),
-            estimates("gain", "gain_low", "gain_high", "+.3f").alias("Gain in AUC among them"),
+            _percent("share_with_notes").alias("Predictions with enough notes"),
+            _gain().alias("Gain in AUC among them"),
         )
         caption = "Without two notes 31 days apart in its window, a prediction is made without notes."
         blocks.append(Table("Where there are notes", rows, caption, "gain_with_notes", folded=True))
@@ -143,9 +150,9 @@ def _relative_risks(result: ResultData) -> Section | None:
     rows = first.head(20).select(
         pl.col("label").alias("Variable"),
         pl.col("kind").alias("Kind"),
-        (100 * pl.col("share_of_cases")).alias("Cases, %"),
-        (100 * pl.col("share_of_controls")).alias("Controls, %"),
-        estimates("relative_risk", style=".1f").alias("Relative risk"),
+        _percent("share_of_cases").alias("Cases"),
+        _percent("share_of_controls").alias("Controls"),
+        estimates("relative_risk", style=".3g").alias("Relative risk"),
         "q",
     )
     caption = (
@@ -153,9 +160,12 @@ def _relative_risks(result: ResultData) -> Section | None:
         "by chance too: trust a row whose q is under 0.05. What few controls have cannot be shown."
     )
     blocks: list[Block] = [Table(f"The clearest at lead {first['lead'][0]}", rows, caption, "relative_risks")]
-    leading = first.filter(pl.col("q") < 0.05, kind="term").head(6)["variable"]
+    repeated = table.filter(pl.len().over("variable") > 1)["variable"].implode()
+    leading = first.filter(pl.col("q") < 0.05, pl.col("variable").is_in(repeated), kind="term").head(6)[
+        "variable"
+    ]
     shares = leading.to_frame().join(table, on="variable", maintain_order="left_right")
-    if shares["lead"].n_unique() > 1:
+    if shares.height:
         shares = shares.select("lead", "label", Cases="share_of_cases", Controls="share_of_controls")
         chart = lines(
             shares.unpivot(index=["lead", "label"]), "lead", "value", "Years before the index date",
@@ -169,23 +179,23 @@ def _relative_risks(result: ResultData) -> Section | None:
 def _clusters(result: ResultData) -> Section | None:
     if "term_clusters" not in result.tables:
         return None
-    risks = result.tables["relative_risks"].filter(pl.col("q") < 0.05, kind="cluster")
+    risks = result.tables["relative_risks"].filter(pl.col("q") < 0.05, pl.col("low") > 1, kind="cluster")
     risks = risks.unique("variable", keep="first", maintain_order=True).select(
         cluster=pl.col("variable").str.extract(r"(\d+)").cast(pl.Int64),
         strength="low",
-        risk=pl.format("Relative risk {} at lead {}. ", estimates("relative_risk", style=".1f"), "lead"),
+        risk=pl.format("; relative risk at lead {}: {}", "lead", estimates("relative_risk", style=".3g")),
     )
     clusters = (
         result.tables["term_clusters"].group_by("cluster").agg("term").join(risks, on="cluster", how="left")
     )
     clusters = clusters.sort("strength", "cluster", descending=[True, False], nulls_last=True)
     entries = [
-        Entry(f"{number}. {', '.join(terms[:3])}", f"{risk or ''}{counted(len(terms), 'term')}.", words=terms)
+        Entry(f"{number}. {', '.join(terms[:3])}", counted(len(terms), "term") + (risk or ""), words=terms)
         for number, terms, risk in clusters.select("cluster", "term", "risk").iter_rows()
     ]
     caption = (
         "Terms that are written in the same company, commonest first. A cluster counts as one feature, so a rare "
-        "synonym still counts. Clusters that differ between cases and controls come first."
+        "synonym still counts. Clusters that are commoner in future cases come first."
     )
     return Section("Clusters of terms", [Catalogue(entries, caption)])
 

@@ -1,7 +1,7 @@
 """The onset study, step by step."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from datetime import datetime
 
 import polars as pl
 
@@ -21,55 +21,50 @@ from phenoloom.settings.onset import OnsetSettings
 from phenoloom.studies.onset import explanation
 from phenoloom.studies.onset.calibration import calibrated
 from phenoloom.studies.onset.evaluation import add_case_control, add_yearly, ceiling, patient_scores
-from phenoloom.studies.onset.model import CODES, NOTES, LeadModel, OnsetModel, score_rows
+from phenoloom.studies.onset.model import CODES, NOTES, LeadModel, OnsetModel, Scorer, score_rows
 from phenoloom.studies.onset.recruitment import recruitment_list, today
 from phenoloom.studies.onset.training import Matched, Trained, train
 from phenoloom.studies.onset.vocabulary import learn_variables, term_table, timeline_reader
 
-
-@dataclass(frozen=True)
-class _Population:
-    design: IncidentDesign
-    cohort: Cohort
-    yearly: pl.DataFrame
+_REMEDY = "Check --outcome, or try --confirmations 1, a shorter --washout or shorter --leads."
+_use, _split = pl.col("use"), pl.col("split")
 
 
-def _population(records: Records, settings: OnsetSettings) -> _Population:
+def _design(records: Records, settings: OnsetSettings) -> IncidentDesign:
     if records.provenance.time_kind == "none":
         raise Unsupported("The data has no dates, so nothing can be shown to come before a diagnosis.")
-    design = IncidentDesign(
+    return IncidentDesign(
         code_set(settings.outcome), settings.confirmations, settings.washout, settings.window
     )
+
+
+def _at_risk(
+    records: Records, design: IncidentDesign, settings: OnsetSettings
+) -> tuple[Cohort, pl.DataFrame, datetime | None]:
+    """The cohort, its rows at yearly dates, and the end of the data."""
     cohort = design.with_onsets(Cohort.of(records).by_description(settings))
-    end = data_end(cohort.records)
+    end_of_data = data_end(cohort.records)
     cohort = by_earlier_events(design.past_washout(cohort), settings)
-    yearly = design.yearly(cohort.records.patients, settings.leads, end)
+    yearly = design.yearly(cohort.records.patients, settings.leads, end_of_data)
     asked = pl.col("key").is_in(yearly["key"].unique().implode())
-    cohort = cohort.require("At risk on a yearly index date, with a known outcome", asked)
-    return _Population(design, cohort, yearly)
+    return cohort.require("At risk on a yearly index date, with a known outcome", asked), yearly, end_of_data
 
 
 def attrition(records: Records, settings: OnsetSettings) -> tuple[Step, ...]:
-    return _population(records, settings).cohort.attrition
+    return _at_risk(records, _design(records, settings), settings)[0].attrition
 
 
 def run(records: Records, settings: OnsetSettings) -> Draft:
     draft = Draft("onset", settings, records)
     step("Finding cases and controls")
-    population = _population(records, settings)
-    design = population.design
-    draft.attrition(population.cohort.attrition)
-    records = with_splits(population.cohort.records, settings, validation=0.2)
-    _require_cases(records, design)
-    case_control = described(
-        records, design.case_control(records, settings.leads, settings.seed), design.window_days
-    )
+    design = _design(records, settings)
+    records, rows = _predictions(draft, records, design, settings)
+    case_control = rows.filter(_use == "case-control")
     matched = _match(draft, records, case_control, settings)
-    yearly = described(records, population.yearly, design.window_days)
 
-    training = records.keep(pl.col("split") == "train")
-    reader = timeline_reader(training, settings)
     step("Reading codes and notes")
+    training = records.keep(_split == "train")
+    reader = timeline_reader(training, settings)
     with read_timelines(records, reader) as timelines:
         features = WindowFeatures(
             learn_variables(training, timelines, reader.grouping, settings), design.window_days
@@ -79,43 +74,43 @@ def run(records: Records, settings: OnsetSettings) -> Draft:
 
         step("Calibrating and testing")
         scorers = {lead: {name: each.scorer for name, each in both.items()} for lead, both in trained.items()}
-        validation = score_rows(records, timelines, yearly.filter(split="validation"), features, scorers)
-        leads: dict[int, LeadModel] = {}
-        for lead in trained:
-            with draft.part(_part(lead)):
-                known = yearly.filter(pl.col("split") != "test", lead=lead)
-                leads[lead] = calibrated(
-                    known, validation.filter(lead=lead), scorers[lead], settings.min_cell
-                )
-        if not leads:
-            raise Unsupported(f"Too few cases arise at the yearly index dates to calibrate a risk. {_REMEDY}")
-        model = OnsetModel(design, reader, features, leads)
-        scored = model.score(records, timelines, yearly)
-        add_yearly(
-            draft,
-            model,
-            scored.filter(split="test"),
-            ceiling(model, records, timelines, yearly, settings.seed),
+        held_out = (_split == "validation") | ((_split == "test") & (_use == "case-control"))
+        raw = score_rows(records, timelines, rows.filter(held_out, _use != "today"), features, scorers)
+        model = OnsetModel(design, reader, features, _calibrate(draft, rows, raw, scorers))
+        scored = model.score(records, timelines, rows.filter(_use != "case-control"))
+        best = ceiling(
+            model, records, timelines, rows.filter(_use == "yearly", lead=min(model.leads)), settings.seed
         )
-        held_out = case_control.filter(pl.col("split") != "train")
-        add_case_control(draft, model, score_rows(records, timelines, held_out, features, scorers))
+        add_yearly(draft, model, scored.filter(_use == "yearly", split="test"), best)
+        add_case_control(draft, model, raw.filter(_use == "case-control"))
 
         step("Ranking today's patients")
-        draft.patients["scores"] = patient_scores(scored)
-        latest = model.score(records, timelines, today(records, model))
-        draft.patients["recruitment"] = recruitment_list(model, records, timelines, latest)
+        draft.patients["scores"] = patient_scores(scored.filter(_use == "yearly"))
+        draft.patients["recruitment"] = recruitment_list(
+            model, records, timelines, scored.filter(_use == "today")
+        )
     explanation.add_models(draft, model, trained, case_control)
     draft.model = model.saved()
     return draft
 
 
-_REMEDY = "Check --outcome, or try --confirmations 1, a shorter --washout or shorter --leads."
-
-
-def _require_cases(records: Records, design: IncidentDesign) -> None:
+def _predictions(
+    draft: Draft, records: Records, design: IncidentDesign, settings: OnsetSettings
+) -> tuple[Records, pl.DataFrame]:
+    """The cohort's records, and a row for each prediction that the study makes, with its `use`."""
+    cohort, yearly, end_of_data = _at_risk(records, design, settings)
+    draft.attrition(cohort.attrition)
+    records = with_splits(cohort.records, settings, validation=0.2)
     if records.patients["onset"].is_null().all():
         days = f" on {design.confirmations} days" if design.confirmations > 1 else ""
         raise Unsupported(f"No one in the cohort has {design.outcome.description}{days}. {_REMEDY}")
+    uses = {
+        "case-control": design.case_control(records, settings.leads, settings.seed),
+        "yearly": yearly,
+        "today": today(records, design, settings.leads, end_of_data),
+    }
+    rows = (each.with_columns(use=pl.lit(use, pl.Enum(list(uses)))) for use, each in uses.items())
+    return records, described(records, pl.concat(rows, how="diagonal"), design.window_days)
 
 
 def _part(lead: int, model: str = CODES) -> str:
@@ -161,7 +156,7 @@ def _train(
         own = matrix[each.rows.join(windows, on=["key", "date"], maintain_order="left")["window"].to_numpy()]
         try:
             risks = explanation.relative_risks(each, own, columns, settings.min_cell)
-            return train(each, own, columns["kind"], settings), risks
+            return train(each, own, columns, settings), risks
         except Unsupported as reason:
             return reason
 
@@ -173,3 +168,16 @@ def _train(
             trained.setdefault(each.lead, {})[each.model] = found[0]
             draft.table("relative_risks", found[1], append=True)
     return trained
+
+
+def _calibrate(
+    draft: Draft, rows: pl.DataFrame, raw: pl.DataFrame, scorers: Mapping[int, Mapping[str, Scorer]]
+) -> dict[int, LeadModel]:
+    leads = {}
+    for lead, both in scorers.items():
+        with draft.part(_part(lead)):
+            known = rows.filter(_use == "yearly", _split != "test", lead=lead)
+            leads[lead] = calibrated(known, raw.filter(_use == "yearly", lead=lead), both, draft.min_cell)
+    if not leads:
+        raise Unsupported(f"Too few cases arise at the yearly index dates to calibrate a risk. {_REMEDY}")
+    return leads

@@ -21,7 +21,7 @@ _SUPPORT = 10  # matched patients with a feature
 _ODDS_RATIOS = (0.5, 4)
 _MOST_UNMATCHED = 20_000  # controls, from whom a feature's unmatched odds are taken
 # How far apart a case and a control may be, if they are alike in all else.
-_CALIPERS = {"Age": 5.0, "Encounters (log)": 0.7, "Index year": 4.0}
+_CALIPERS = {"Age": 5.0, "Encounters (log)": 0.5, "Index year": 4.0}
 
 _case, _matched, _training = pl.col("label") == 1, pl.col("weight") > 0, pl.col("split") == "train"
 
@@ -96,12 +96,11 @@ def follows_matching(features: sparse.csr_array, rows: pl.DataFrame) -> Array:
     controls. So it must also differ from 1 by three standard errors.
     """
     log_ratio, variance = np.zeros((2, features.shape[1]))
-    for weight, sign in ((pl.col("sampled"), 1), (_training * pl.col("weight"), -1)):
-        for among, side in ((_case, 1), (~_case, -1)):
-            weights = rows.select(
-                (weight & among if sign > 0 else weight * among).cast(pl.Float64)
-            ).to_series()
-            having = presence(features, weights.to_numpy()) + 0.5
+    is_case, unmatched, matched = rows.select(_case, "sampled", _training * pl.col("weight"))
+    for weight, sign in ((unmatched, 1), (matched, -1)):
+        for among, side in ((is_case, 1), (~is_case, -1)):
+            weights = weight.to_numpy().astype(float) * among.to_numpy()
+            having = presence(features, weights) + 0.5
             lacking = weights.sum() + 1 - having
             log_ratio += sign * side * np.log(having / lacking)
             if side < 0:  # The cases are all but the same in both ratios.
@@ -110,15 +109,19 @@ def follows_matching(features: sparse.csr_array, rows: pl.DataFrame) -> Array:
     return np.asarray(((log_ratio < low) | (log_ratio > high)) & (log_ratio**2 > 9 * variance))
 
 
-def train(matched: Matched, features: sparse.csr_array, kinds: pl.Series, settings: OnsetSettings) -> Trained:
-    """`features` has a row for each of `matched.rows`, and `kinds` says what its columns are."""
+def train(
+    matched: Matched, features: sparse.csr_array, described: pl.DataFrame, settings: OnsetSettings
+) -> Trained:
+    """`features` has a row for each of `matched.rows`, and `described` has one for each of its columns."""
     rows = matched.rows
     in_training = rows.select(_training & _matched).to_series().to_numpy()
     supported = presence(features, in_training.astype(float)) >= max(_SUPPORT, settings.min_cell)
-    from_notes = kinds.is_in(NOTE_KINDS).to_numpy()
+    from_notes = described["kind"].is_in(NOTE_KINDS).to_numpy()
     if matched.model != NOTES:
         supported &= ~from_notes
-    columns = np.flatnonzero(supported & ~follows_matching(features, rows))
+    # A lab's values say more than that it was measured, so the odds of that cannot rule them out.
+    counted = (described["summary"] == "days").to_numpy()
+    columns = np.flatnonzero(supported & ~(counted & follows_matching(features, rows)))
     if matched.model == NOTES and not from_notes[columns].any():
         raise Unsupported("No term is in the notes of enough matched patients. Check --lexicon and --cues.")
 
@@ -128,7 +131,7 @@ def train(matched: Matched, features: sparse.csr_array, kinds: pl.Series, settin
             features[kept["index"].to_numpy()][:, columns], *(kept[n].to_numpy() for n in ("label", "weight"))
         )
 
-    gain, counts = np.zeros(len(kinds)), (int(supported.sum()), len(columns))
+    gain, counts = np.zeros(len(described)), (int(supported.sum()), len(columns))
     if not len(columns):
         return Trained(matched, Scorer.empty(), Setting(np.nan, np.nan, 0, 0), gain, *counts)
     best = search(sample("train"), sample("validation"), settings.finalists, settings.min_cell, settings.seed)

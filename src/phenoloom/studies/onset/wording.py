@@ -89,12 +89,12 @@ def _of_the_models(result: ResultData) -> list[Finding]:
     )
     if risks.height:
         named = (
-            f"{label} {estimate(*ratio, '.1f')}"
-            for label, *ratio in risks.select("label", "relative_risk", "low", "high").iter_rows()
+            f"{label} {estimate(ratio, low, high, '.3g')}"
+            for label, ratio, low, high in risks.select("label", "relative_risk", "low", "high").iter_rows()
         )
         found.append(
             Finding(
-                f"Future cases differ most from matched controls in, as relative risks: {listing(named)}."
+                f"The clearest signs before the diagnosis, with their relative risks, are {listing(named)}."
             )
         )
     if not (result.tables["models"]["model"] == NAMES[NOTES]).any():
