@@ -113,6 +113,6 @@ def _clusters(training: Records, timelines: Timelines, terms: pl.Series, seed: i
     fitted.fit(Sequences.of_lengths(codes, stories.list.len().to_numpy()))
     # A vector's length follows how common its term is, and would part rare synonyms from common ones.
     directions = fitted.vectors_ / np.linalg.norm(fitted.vectors_, axis=1, keepdims=True).clip(1e-12)
-    labels = ward_clusters(directions, count, seed)
+    labels = ward_clusters(directions, count)
     named = {code: f"{CLUSTER}{label + 1}" for code, label in zip(fitted.vocabulary_, labels, strict=True)}
     return pl.Series([named.get(code) for code in range(len(terms))], dtype=pl.String)
