@@ -1,6 +1,7 @@
 """Count matrices with planted topics and strong age and sex effects, for tests and benchmarks."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -49,6 +50,67 @@ def plant(
     if dispersion:
         mean *= rng.gamma(1 / dispersion, dispersion, mean.shape)
     return Planted(rng.poisson(mean), expected, shares, ratios, codes, age, male, years)
+
+
+def plant_illnesses(patients, variables, topics, *, total=300, seed=0):
+    """Built unlike any of the models. A patient has one to three illnesses, each of which adds visits with its
+    codes; neighbouring illnesses share two codes; codes come in bursts; a tenth of them belong to one sex;
+    and expected counts are the observed rates in bands of age and sex."""
+    rng = np.random.default_rng(seed)
+    age, male = rng.uniform(30, 90, patients), rng.random(patients) < 0.45
+    years = rng.uniform(3, 20, patients)
+    peak = rng.uniform(20, 110, variables)
+    rate = rng.lognormal(0, 0.6, variables) * (0.3 + np.exp(-(((age[:, None] - peak) / 25) ** 2)))
+    rate *= np.where(male[:, None], 1, rng.lognormal(0, 0.6, variables))
+    order = rng.permutation(variables)
+    one_sex = order[-(variables // 10) :]
+    rate[:, one_sex] *= male[:, None] == (rng.random(len(one_sex)) < 0.5)
+    codes = order[8 * np.arange(topics)[:, None] + np.arange(10)]
+    ratios = np.ones((topics, variables))
+    np.put_along_axis(ratios, codes, rng.uniform(8, 25, codes.shape), axis=1)
+    shares = np.zeros((patients, topics))
+    for chance in (1, 0.5, 0.15):
+        illness = rng.choice(topics, patients, p=rng.dirichlet(np.full(topics, 12)))
+        shares[np.arange(patients), illness] += rng.uniform(0.3, 1, patients) * (
+            rng.random(patients) < chance
+        )
+    shares /= shares.sum(axis=1, keepdims=True)
+    mean = rate * (shares @ ratios) * (years * rng.lognormal(0, 0.4, patients))[:, None]
+    bursts = rng.poisson(mean * total / 1.5 / mean.sum(axis=1).mean())
+    counts = bursts + rng.negative_binomial(np.maximum(bursts, 1), 2 / 3) * (bursts > 0)
+    band = np.unique(2 * (age // 10) + male, return_inverse=True)[1]
+    members = band == np.arange(band.max() + 1)[:, None]
+    expected = (members @ counts / (members @ years)[:, None])[band] * years[:, None]
+    return Planted(counts, expected, shares, ratios, codes, age, male, years)
+
+
+SIMULATORS = {
+    "cell by cell": plant,
+    "cell by cell, overdispersed": partial(plant, dispersion=0.5, lift=12.0),
+    "additive": partial(plant, additive=True),
+    "additive, overdispersed": partial(plant, additive=True, dispersion=0.5, lift=12.0),
+    "illnesses": plant_illnesses,
+}
+
+
+def plant_documents(rows, variables, topics, *, length=100, seed=0):
+    """Counts drawn from LDA itself, and its topics."""
+    rng = np.random.default_rng(seed)
+    weights = rng.dirichlet(np.full(variables, 0.08), topics)
+    shares = rng.dirichlet(np.full(topics, 0.15), rows)
+    return rng.poisson(shares @ weights * rng.gamma(4, length / 4, (rows, 1))), weights
+
+
+def completion(weights, counts, alpha=0.1):
+    """Held-out log-likelihood of a token, under any library's topics: plain EM finds each row's shares from
+    half of its tokens, and the other half is scored."""
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    seen = np.random.default_rng(0).binomial(counts, 0.5)
+    shares = np.ones((len(counts), len(weights)))
+    for _ in range(60):
+        shares = alpha + shares * (seen / (shares @ weights) @ weights.T)
+        shares /= shares.sum(axis=1, keepdims=True)
+    return ((counts - seen) * np.log(shares @ weights)).sum() / (counts - seen).sum()
 
 
 def recovery(planted, weights, shares):

@@ -25,7 +25,7 @@ class LDA(TopicEstimator):
         beta: float = BETA,
         n_init: int = 1,
         max_iter: int = MOST_SWEEPS,
-        tol: float = TOLERANCE,
+        tol: float = TOLERANCE["lda"],
         random_state: int | None = None,
     ) -> None:
         self.n_components = n_components

@@ -33,7 +33,7 @@ class PoissonDirichlet(TopicEstimator):
         alpha: float = ALPHA,
         n_init: int = STARTS,
         max_iter: int = MOST_SWEEPS,
-        tol: float = TOLERANCE,
+        tol: float = TOLERANCE["pdm"],
         random_state: int | None = None,
     ) -> None:
         self.n_components = n_components

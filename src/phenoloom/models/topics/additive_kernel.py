@@ -8,12 +8,15 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.kernels import kernel
 
 _SETTLED = 1e-4
+_DISCOUNT, _SHORT_ROW = 0.75, 30.0  # chosen by held-out likelihood, on rows of 6 to 300 tokens
+_TOGETHER = 4  # cells in flight at once; a row is padded to a multiple with empty ones
 
 
 @kernel
-def _discounted(count: np.float32) -> np.float32:
-    """Close to exp(digamma(count)): about count - 1/2, and next to nothing for a small one."""
-    return f32(count * count * count / (count * (count + f32(0.5)) + f32(0.25)))
+def _discounted(amount: np.float32, alpha: np.float32, discount: np.float32) -> np.float32:
+    """About `amount - discount` where it is large, and never so small that a topic cannot come back."""
+    count = max(amount - alpha, f32(0))
+    return f32(alpha / f32(2) + count * count / (count + discount))
 
 
 @kernel
@@ -31,40 +34,62 @@ def _update_rows(
 ) -> float:
     topics, width = amounts.shape[1], phi.shape[1]
     amount, pull = np.zeros((1, width), f32), np.zeros((1, width), f32)
-    ratios = np.empty(len(phi), f32)
+    where = np.zeros(len(phi) + _TOGETHER, np.intp)
+    y, fitted, ratios = np.zeros(len(where), f32), np.ones(len(where), f32), np.zeros(len(where), f32)
     score = 0.0
     for m in range(len(amounts)):
-        where, y = columns[starts[m] : starts[m + 1]], values[starts[m] : starts[m + 1]]
-        settled = False
-        for step in range(steps + 1):
+        own_columns, own_values = columns[starts[m] : starts[m + 1]], values[starts[m] : starts[m + 1]]
+        cells = -(-len(own_values) // _TOGETHER) * _TOGETHER
+        for i in range(len(own_values)):
+            where[i], y[i] = own_columns[i], own_values[i]
+        for i in range(len(own_values), cells):
+            y[i] = 0
+        length = f32(1)
+        for i in range(cells):
+            length += y[i]
+        discount = f32(_DISCOUNT) + f32(_SHORT_ROW) / length
+        for _ in range(steps):
             for k in range(topics):
-                amount[0, k] = _discounted(amounts[m, k]) if variational else amounts[m, k]
-            for i in range(len(y)):
-                fitted = load(amount, 0, 0) * load(phi, where[i], 0)
-                for k in range(LANES, width, LANES):
-                    fitted = fitted + load(amount, 0, k) * load(phi, where[i], k)
-                ratios[i] = y[i] / total(fitted)
-            if settled or step == steps:
-                break
+                amount[0, k] = (
+                    _discounted(amounts[m, k], f32(alpha), discount) if variational else amounts[m, k]
+                )
+            for group in range(cells // _TOGETHER):
+                i = group * _TOGETHER
+                a = b = c = d = spread(f32(0))
+                for k in range(0, width, LANES):
+                    own = load(amount, 0, k)
+                    a, b = a + own * load(phi, where[i], k), b + own * load(phi, where[i + 1], k)
+                    c, d = c + own * load(phi, where[i + 2], k), d + own * load(phi, where[i + 3], k)
+                fitted[i], fitted[i + 1], fitted[i + 2], fitted[i + 3] = (
+                    total(a),
+                    total(b),
+                    total(c),
+                    total(d),
+                )
+            for i in range(cells):
+                ratios[i] = y[i] / fitted[i]
             for k in range(0, width, LANES):
-                gathered = spread(f32(0))
-                for i in range(len(y)):
-                    gathered = gathered + spread(ratios[i]) * load(phi, where[i], k)
-                store(pull, 0, k, gathered)
+                a = b = spread(f32(0))
+                for pair in range(cells // 2):
+                    i = 2 * pair
+                    a = a + spread(ratios[i]) * load(phi, where[i], k)
+                    b = b + spread(ratios[i + 1]) * load(phi, where[i + 1], k)
+                store(pull, 0, k, a + b)
             level = moved = f32(0)
             for k in range(topics):
                 new = (f32(alpha) + amount[0, k] * pull[0, k]) / cost[m, k]
                 level += new
                 moved += abs(new - amounts[m, k])
                 amounts[m, k] = new
-            settled = bool(moved < _SETTLED * level)
+            if moved < _SETTLED * level:
+                break
         for k in range(0, width, LANES):
             own = load(amount, 0, k)
-            for i in range(len(y)):
+            for i in range(cells):
                 store(sums, where[i], k, load(sums, where[i], k) + spread(ratios[i]) * own)
         row_score = f32(0)
-        for i in range(len(y)):
-            row_score += y[i] * fast_log(y[i] / ratios[i])
+        for i in range(cells):
+            row_score += y[i] * fast_log(fitted[i])
         score += float(row_score)
     return score
 
@@ -80,8 +105,10 @@ def update_additive(
 ) -> tuple[Array, float]:
     """Take up to `steps` EM steps on each row's `amounts`, in place: `(alpha + its counts) / cost`.
 
-    `variational` makes them the steps of Blei, Ng and Jordan's LDA, whose cost is 1.
-    Returns the counts that fall to each topic and variable, and the sum of `y * log(amounts @ weights)`.
+    `variational` discounts each topic's count, so that a token does not vouch for itself, as in collapsed
+    inference for LDA (whose cost is 1). That matters most in a short row.
+    Returns the counts that fall to each topic and variable, and the sum of `y * log(amounts @ weights)`,
+    both as the last step found them.
     """
     phi = padded(weights.T)
     sums = zero_rows(*phi.shape)

@@ -12,11 +12,12 @@ from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards
 
 STARTS = 3
-TOLERANCE = 1e-4
+TOLERANCE = {"pdm": 1e-4, "additive": 1e-4, "lda": 1e-3}
 MOST_SWEEPS = 300
-_TRIAL_SWEEPS = 8
+_TRIAL_SWEEPS = 4
 _ADDITIVE_SWEEPS = 25
-_SAMPLE_CELLS_PER_TOPIC = 10_000
+_SAMPLE_CELLS_PER_TOPIC = {"pdm": 10_000, "additive": 10_000, "lda": 4_000}
+_FIRST_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,12 @@ class Fit:
     converged: bool
 
 
-def improve(
-    table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float, early: bool = False
-) -> Fit:
+def improve(table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float) -> Fit:
     """Sweep until the log posterior changes by less than `tolerance` for each non-zero cell."""
     score = -np.inf
     for done in range(1, most_sweeps + 1):
         previous = score
-        topics, score = sweep(table, topics, amounts, early)
+        topics, score = sweep(table, topics, amounts)
         if abs(score - previous) <= tolerance * max(table.observed.nnz, 1):
             return Fit(topics, amounts, score, done, True)
     return Fit(topics, amounts, score, most_sweeps, False)
@@ -45,7 +44,7 @@ def started(table: CountTable, residuals: Residuals, template: Topics, ratios: A
     """A few sweeps from the given rate ratios."""
     weights = shares_of(ratios * table.expected[:1]) if template.kind == "lda" else ratios
     topics = replace(template, weights=weights, dispersion=np.full(table.width, residuals.dispersion))
-    return improve(table, topics, even_amounts(table, topics), sweeps, TOLERANCE, early=True)
+    return improve(table, topics, even_amounts(table, topics), sweeps, TOLERANCE[topics.kind])
 
 
 def _trial(table: CountTable, residuals: Residuals, template: Topics, seed: int, number: int) -> Fit:
@@ -67,17 +66,21 @@ def fit_topics(
     *,
     starts: int = STARTS,
     most_sweeps: int = MOST_SWEEPS,
-    tolerance: float = TOLERANCE,
+    tolerance: float | None = None,
 ) -> Fit:
     """The topics come in the order of their overall share, the largest first."""
     table = table.flat() if template.kind == "lda" else table
-    sample = table.sample(_SAMPLE_CELLS_PER_TOPIC * len(template), seed)
+    tolerance = TOLERANCE[template.kind] if tolerance is None else tolerance
+    rows = table.sampled_rows(_SAMPLE_CELLS_PER_TOPIC[template.kind] * len(template), seed)
+    sample = table.copied(rows)
     residuals = Residuals.of(sample, len(template))
     trials = map_shards(lambda i: _trial(sample, residuals, template, seed, i), range(starts), local=True)
     best = max(trials, key=lambda trial: trial.score)
     fit = improve(sample, best.topics, best.amounts, most_sweeps, tolerance)
     if len(sample) < len(table):
-        fit = improve(table, fit.topics, fold_in(table, fit.topics, rounds=2), most_sweeps, tolerance)
+        fit = improve(table, fit.topics, fold_in(table, fit.topics, _FIRST_ROUNDS), most_sweeps, tolerance)
+    else:
+        fit = replace(fit, amounts=fit.amounts[np.argsort(rows)])
     order = np.argsort(-shares_of(fit.amounts).mean(axis=0), kind="stable")
     topics = replace(fit.topics, weights=fit.topics.weights[order])
     return replace(fit, topics=topics, amounts=np.ascontiguousarray(fit.amounts[:, order]))

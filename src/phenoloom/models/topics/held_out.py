@@ -7,14 +7,14 @@ import numpy as np
 from phenoloom.models.topics.fitting import started
 from phenoloom.models.topics.shrinkage import dispersions
 from phenoloom.models.topics.starts import Residuals
-from phenoloom.models.topics.sweeps import Topics, pdm_scores
+from phenoloom.models.topics.sweeps import Kind, Topics, pdm_scores
 from phenoloom.models.topics.table import CountTable
 from phenoloom.models.topics.vector_math import f32
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 
 FOLDS = 5
-_PDM_SWEEPS, _ADDITIVE_SWEEPS = 10, 20
+_PDM_SWEEPS, _ADDITIVE_SWEEPS = 6, 15
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,9 @@ class HeldOut:
         seen, hidden = (CountTable.of(table.observed, expected * mask) for mask in (~hide, hide))
         return HeldOut(seen, hidden, Residuals.of(seen, most_topics), seed * FOLDS + fold)
 
-    def trials(self, count: int) -> tuple[Trial, Trial]:
-        """Topics that mix cell by cell, as in the PDM, and topics that add up.
-
-        Given data of the other form, the first keeps gaining from blends of topics long after the true
-        number, and the second gives up before it. The form that predicts better does neither.
-        """
+    def trial(self, form: Kind, count: int) -> Trial:
         ratios = self.residuals.clustered_ratios(count, generator(self.rng_seed, "held-out start", count))
-        return self._mixed(ratios), self._added(ratios)
+        return self._mixed(ratios) if form == "pdm" else self._added(ratios)
 
     def _mixed(self, ratios: Array) -> Trial:
         fit = started(self.seen, self.residuals, Topics.blank("pdm", len(ratios)), ratios, _PDM_SWEEPS)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from phenoloom.models.lloyd import quick_kmeans
+from phenoloom.models.lloyd import nearest, quick_kmeans
 from phenoloom.models.topics.shrinkage import DISPERSION_RANGE
 from phenoloom.models.topics.table import CountTable
 from phenoloom.models.topics.vector_math import f32
@@ -13,7 +13,8 @@ from phenoloom.runtime.arrays import Array
 
 _MOST_ROWS_CLUSTERED = 1500
 _MOST_COLUMNS = 600
-_RESTARTS = 4
+_SPARE_CLUSTERS = 2.0
+_POLISHES = 3
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Residuals:
             : max(min(_MOST_ROWS_CLUSTERED, np.count_nonzero(weight)), 1)
         ]
         points = (self.components[rows, :count] / np.maximum(length[rows, None], 1e-9)).astype(np.float64)
-        labels = quick_kmeans(points, length[rows].astype(np.float64) + 1e-9, count, rng, _RESTARTS).labels
+        labels = _clusters(points, length[rows].astype(np.float64) + 1e-9, count, rng)
         members = (labels == np.arange(count)[:, None]).astype(f32)
         ratios = (0.5 + members @ self.damped.observed[rows].toarray()) / (0.5 + members @ self.fitted[rows])
         # The jitter parts clusters that are empty or alike.
@@ -58,6 +59,30 @@ class Residuals:
 
     def random_ratios(self, count: int, rng: np.random.Generator) -> Array:
         return np.asarray(self.ratio * rng.gamma(4, 1 / 4, (count, len(self.ratio))))
+
+
+def _clusters(points: Array, weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """K-means with many clusters joins two true ones and splits a third, even as the best of several runs.
+
+    So find too many, merge them by Ward's criterion, and let the points settle.
+    """
+    found = quick_kmeans(points, weights, int(_SPARE_CLUSTERS * count), rng, 1)
+    centres, sizes = found.centres.copy(), np.bincount(found.labels, weights, len(found.centres)) + 1e-12
+    while len(centres) > count:
+        products = centres @ centres.T
+        loss = (products.diagonal()[:, None] + products.diagonal() - 2 * products) / (
+            1 / sizes[:, None] + 1 / sizes
+        )
+        np.fill_diagonal(loss, np.inf)
+        a, b = divmod(int(loss.argmin()), len(loss))
+        centres[a] = (sizes[a] * centres[a] + sizes[b] * centres[b]) / (sizes[a] + sizes[b])
+        sizes[a] += sizes[b]
+        centres, sizes = np.delete(centres, b, axis=0), np.delete(sizes, b)
+    for _ in range(_POLISHES):
+        labels = nearest(points, centres)[0]
+        members = (labels == np.arange(count)[:, None]) * weights
+        centres = (members @ points + 1e-12 * centres) / (members.sum(axis=1, keepdims=True) + 1e-12)
+    return labels
 
 
 def _principal(residual: Array, most: int) -> tuple[Array, int]:

@@ -65,9 +65,11 @@ def even_amounts(table: CountTable, topics: Topics) -> Array:
     typical = topics.weights.mean(axis=0)
 
     def level(rows: slice) -> Array:
+        if topics.kind == "lda":
+            return 1 + table.totals(rows)
         return np.asarray((1 + table.totals(rows)) / (1 + (table.expected[rows] * typical).sum(axis=1)))
 
-    levels = np.concatenate([level(rows) for rows in table.blocks()])
+    levels = np.concatenate(map_shards(level, table.blocks(), local=True))
     return np.repeat(levels[:, None] / len(topics), len(topics), axis=1).astype(f32)
 
 
@@ -94,15 +96,9 @@ def pdm_scores(table: CountTable, topics: Topics, amounts: Array, rounds: int = 
     return scores
 
 
-def sweep(table: CountTable, topics: Topics, amounts: Array, early: bool) -> tuple[Topics, float]:
-    """Improve `amounts` in place. Returns better topics, and the log posterior of the ones given.
-
-    LDA takes variational steps, which predict short rows better. They never revive a share that has died,
-    so its `early` steps are plain ones.
-    """
-    if topics.kind == "pdm":
-        return _pdm_sweep(table, topics, amounts)
-    return _additive_sweep(table, topics, amounts, variational=topics.kind == "lda" and not early)
+def sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topics, float]:
+    """Improve `amounts` in place. Returns better topics, and the log posterior of the ones given."""
+    return (_pdm_sweep if topics.kind == "pdm" else _additive_sweep)(table, topics, amounts)
 
 
 def _add_pairs(a: tuple[Array, float], b: tuple[Array, float]) -> tuple[Array, float]:
@@ -152,11 +148,9 @@ def _additive(
     return (counts[None] if topics.kind == "lda" else np.stack([counts, own.T @ expected])), score
 
 
-def _additive_sweep(
-    table: CountTable, topics: Topics, amounts: Array, variational: bool
-) -> tuple[Topics, float]:
+def _additive_sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topics, float]:
     def block(rows: slice) -> tuple[Array, float]:
-        return _additive(table, topics, amounts, _SWEEP_STEPS, rows, variational)
+        return _additive(table, topics, amounts, _SWEEP_STEPS, rows, variational=topics.kind == "lda")
 
     sums, score = sum_shards(block, table.blocks(), local=True, add=_add_pairs)
     if topics.kind == "lda":

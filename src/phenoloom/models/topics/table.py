@@ -92,12 +92,24 @@ class CountTable:
     def view(self, rows: Array) -> "CountTable":
         return CountTable(self.observed[rows], _ChosenRows(self.expected, rows))
 
-    def sample(self, cells: int, seed: int) -> "CountTable":
-        """Random rows with about this many non-zero cells, and few enough to hold their expected counts."""
+    def copied(self, rows: Array) -> "CountTable":
+        return CountTable(self.observed[rows], self.expected[rows])
+
+    def sampled_rows(self, cells: int, seed: int) -> Array:
+        """Random rows with about this many non-zero cells, and few enough to hold their expected counts.
+
+        They are drawn from the rows as sorted by their content, so the table's own order does not matter.
+        """
         wanted = max(cells * len(self) // max(self.observed.nnz, 1), _LEAST_SAMPLE)
         most = max(2 * _BLOCK_CELLS // self.width, _LEAST_SAMPLE)
-        rows = np.sort(generator(seed, "sample").permutation(len(self))[: min(wanted, most)])
-        return CountTable(self.observed[rows], self.expected[rows])
+        rng = generator(seed, "sample")
+        fingerprints = self.observed @ rng.random(self.width)
+        return np.lexsort([self._exposures(), fingerprints])[rng.permutation(len(self))[: min(wanted, most)]]
+
+    def _exposures(self) -> Array:
+        if isinstance(self.expected, FactoredRows):
+            return np.asarray(self.expected.exposure @ self.expected.rates.sum(axis=1))
+        return np.concatenate([self.expected[rows].sum(axis=1) for rows in self.blocks()])
 
     def flat(self) -> "CountTable":
         """The same counts, with nothing known of what each row should expect."""

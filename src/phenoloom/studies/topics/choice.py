@@ -8,7 +8,7 @@ import polars as pl
 from phenoloom.evaluate.matching import match_factors
 from phenoloom.models.topics.fitting import fit_topics
 from phenoloom.models.topics.held_out import HeldOut
-from phenoloom.models.topics.sweeps import Topics
+from phenoloom.models.topics.sweeps import Kind, Topics
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
@@ -21,6 +21,9 @@ _LADDER = (2, 3, 4, 6, 8, 11, 15, 20, 25, MOST_TOPICS)
 _CELLS = 400_000
 _PATIENTS_PER_TOPIC = 10
 _LEAST_HALF = 10
+# Topics that mix cell by cell, and topics that add up. Given data of the other form, the first keeps gaining
+# from blends long after the true number, and the second gives up before it. The better predictor does neither.
+_FORMS: tuple[Kind, ...] = ("pdm", "additive")
 
 
 def contrasts(weights: Array, probabilities: bool = False) -> Array:
@@ -46,8 +49,8 @@ def recurrence(table: CountTable, topics: Topics, half: Array, seed: int, starts
 
 @dataclass(frozen=True)
 class _Tried:
-    scores: Array  # forms x patients: the held-out log-likelihood, summed over the restarts
-    agreement: Array  # for each form, the mean matched correlation of the two restarts' topics
+    scores: Array  # each patient's held-out log-likelihood, summed over the restarts
+    agreement: float  # the mean matched correlation of the two restarts' topics
 
 
 def choose_topics(table: CountTable, seed: int) -> tuple[int, pl.DataFrame]:
@@ -55,45 +58,35 @@ def choose_topics(table: CountTable, seed: int) -> tuple[int, pl.DataFrame]:
 
     The search climbs a ladder until prediction has twice got worse, then closes in on its choice.
     """
-    sample = table.sample(_CELLS, seed)
+    sample = table.copied(table.sampled_rows(_CELLS, seed))
     most = max(min(MOST_TOPICS, table.width // 2, len(table) // _PATIENTS_PER_TOPIC), 2)
     folds = map_shards(lambda fold: HeldOut.of(sample, fold, most, seed), range(2), local=True)
     # K topics span K - 1 directions. Below that number, prediction may get worse before it gets better.
-    spanned = min(max(fold.residuals.directions for fold in folds) + 1, most)
-    tried = {1: _try(folds, 1)}
-    ladder = sorted({*(count for count in _LADDER if count < most), max(spanned, 2), most})
+    spanned = min(max(*(fold.residuals.directions for fold in folds), 1) + 1, most)
+    first = {form: _try(folds, form, spanned) for form in _FORMS}
+    form = max(_FORMS, key=lambda each: first[each].scores.mean())
+    tried = {1: _try(folds, form, 1), spanned: first[form]}
+    ladder = sorted({*(count for count in _LADDER if count < most), most} - {spanned})
     for count in track(ladder, "Choosing the number of topics", len(ladder)):
-        tried[count] = _try(folds, count)
-        best = max(tried, key=lambda each: tried[each].scores.mean(axis=1).max())
+        tried[count] = _try(folds, form, count)
+        best = max(tried, key=lambda each: tried[each].scores.mean())
         if count > spanned and sum(each > best for each in tried) >= 2:
             break
     while between := _untried_neighbours(sorted(tried), _choice(tried)):
-        tried |= {count: _try(folds, count) for count in between}
+        tried |= {count: _try(folds, form, count) for count in between}
     return _choice(tried), _evidence(tried)
 
 
-def _try(folds: list[HeldOut], count: int) -> _Tried:
-    first, second = map_shards(lambda fold: fold.trials(count), folds, local=True)
-    forms = list(zip(first, second, strict=True))
-    agreement = [
-        match_factors(contrasts(a.weights), contrasts(b.weights)).correlation.mean() for a, b in forms
-    ]
-    return _Tried(np.array([a.scores + b.scores for a, b in forms]), np.array(agreement))
-
-
-def _form(tried: dict[int, _Tried]) -> int:
-    return int(
-        np.max([each.scores.mean(axis=1) for count, each in tried.items() if count > 1], axis=0).argmax()
-    )
+def _try(folds: list[HeldOut], form: Kind, count: int) -> _Tried:
+    first, second = map_shards(lambda fold: fold.trial(form, count), folds, local=True)
+    pairs = match_factors(contrasts(first.weights), contrasts(second.weights))
+    return _Tried(first.scores + second.scores, float(pairs.correlation.mean()))
 
 
 def _choice(tried: dict[int, _Tried]) -> int:
     """The fewest topics that predict within a standard error of the best, of those that restarts agree on."""
-    form = _form(tried)
-    scores = {count: each.scores[form] for count, each in tried.items() if count > 1}
-    scores = {
-        count: each for count, each in scores.items() if tried[count].agreement[form] >= RECURS
-    } or scores
+    scores = {count: each.scores for count, each in tried.items() if count > 1}
+    scores = {count: each for count, each in scores.items() if tried[count].agreement >= RECURS} or scores
     best = max(scores.values(), key=np.mean)
     return min(count for count, each in scores.items() if np.mean(best - each) <= _error(best - each))
 
@@ -108,12 +101,11 @@ def _untried_neighbours(tried: list[int], chosen: int) -> set[int]:
 
 
 def _evidence(tried: dict[int, _Tried]) -> pl.DataFrame:
-    form = _form(tried)
     rows = []
     for count in sorted(tried)[1:]:
-        gain = tried[count].scores[form] - tried[1].scores[form]
+        gain = tried[count].scores - tried[1].scores
         mean, margin = gain.mean(), 1.96 * _error(gain)
-        agreement = tried[count].agreement[form]
+        agreement = tried[count].agreement
         rows.append(
             {
                 "topics": count,
