@@ -17,7 +17,7 @@ def planted(patients=1500, sources=5, noise_codes=40, strength=1.0, seed=0):
     level = (random.random((patients, sources)) < random.uniform(0.08, 0.3, sources)) * strength
     level = level * random.uniform(0.6, 1.6, level.shape)
     onset = length[:, None] * random.uniform(-0.5, 0.6, level.shape)
-    ids = np.array([f"p{number}" for number in range(patients)])
+    ids = np.array([f"patient{number}" for number in range(patients)])
 
     def time(days):
         return pl.Series(np.datetime64(datetime(2005, 1, 1), "us") + np.floor(days).astype("timedelta64[D]"))
@@ -70,3 +70,12 @@ def planted(patients=1500, sources=5, noise_codes=40, strength=1.0, seed=0):
         "medications": pl.concat(drugs),
     }
     return tables, labels, truth
+
+
+def recovered(loadings, truth):
+    """The share of planted variables that lead their source's signature, and each source's factor."""
+    ranked = loadings.sort(pl.col("weight").abs(), descending=True).group_by("factor").agg("variable").rows()
+    best = [
+        max((len(source & set(order[: len(source)])), factor) for factor, order in ranked) for source in truth
+    ]
+    return sum(found for found, _ in best) / sum(map(len, truth)), [factor for _, factor in best]

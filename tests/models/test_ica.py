@@ -7,6 +7,7 @@ from sklearn.exceptions import ConvergenceWarning
 from phenoloom.evaluate.matching import match_factors
 from phenoloom.models import whitening
 from phenoloom.models.ica import ICA
+from phenoloom.models.source_count import count_sources
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
 
@@ -100,3 +101,16 @@ def test_an_unfinished_fit_says_so():
 def test_data_that_cannot_hold_the_sources_is_refused(X, message):
     with pytest.raises(InputError, match=message):
         ICA(5).fit(X)
+
+
+def test_the_covariance_of_a_wide_sparse_matrix_is_numpys():
+    X = sparse.random_array(
+        (300, 1100), density=0.02, format="csr", dtype=np.float32, rng=np.random.default_rng(0)
+    )
+    found = whitening.covariance(X, whitening.column_means(X))
+    np.testing.assert_allclose(found, np.cov(X.toarray().T, bias=True), atol=1e-8)
+
+
+def test_auto_counts_the_planted_sources_and_none_in_noise():
+    assert len(ICA("auto", random_state=0).fit(mixture(2000, 60, 7, noise=1)[0]).components_) == 7
+    assert count_sources(np.random.default_rng(0).laplace(size=(2000, 60)), 0).patterns == 0

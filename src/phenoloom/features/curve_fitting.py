@@ -129,6 +129,8 @@ def fit_curves(records: Records, training: Records, settings: SignaturesSettings
     # A trait that nearly everyone has would give the few others away.
     others = np.where(curves.variables["kind"] == "trait", len(training) - departing, min_cell)
     kept = varies & (departing >= min_cell) & (others >= min_cell)
+    # A drug given only in short courses may fall between all the sampled times: that is rare, not constant.
+    constant = ~varies & ((departing > 0) | (curves.variables["kind"] != "drug").to_numpy())
     variables = curves.variables.filter(kept)
     if variables.filter(pl.col("table") != "patients").height < 2:
         raise Unsupported(
@@ -142,8 +144,8 @@ def fit_curves(records: Records, training: Records, settings: SignaturesSettings
         *times,
         scale,
         spacing,
-        constant=curves.variables.filter(~varies)["label"].to_list(),
-        rare=candidates.height - common.height + int(np.count_nonzero(varies & ~kept)),
+        constant=curves.variables.filter(constant)["label"].to_list(),
+        rare=candidates.height - common.height + int(np.count_nonzero(~constant & ~kept)),
         beyond_limit=common.height - curves.variables.height,
     )
 

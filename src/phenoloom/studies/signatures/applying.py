@@ -23,7 +23,13 @@ from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.prediction import add_prediction, recalibrate
 from phenoloom.studies.signatures.attribution import add_attribution
-from phenoloom.studies.signatures.cohort import DATE, by_earlier_events, last_day, require_dated_events
+from phenoloom.studies.signatures.cohort import (
+    DATE,
+    by_earlier_events,
+    last_day,
+    outcome_name,
+    require_dated_events,
+)
 from phenoloom.studies.signatures.model import OutcomeModel, SignatureModel, predictors
 
 
@@ -32,7 +38,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     design = _design(model, settings)
     require_dated_events(records)
     draft = Draft("signatures", settings, records)
-    draft.facts["outcome"] = design.outcome.description if design else result.facts.get("outcome")
+    draft.facts["outcome"] = outcome_name(design)
     cohort = by_earlier_events(
         with_dates(Cohort.of(records).by_description(settings), design, settings), settings
     )

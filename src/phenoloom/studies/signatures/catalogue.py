@@ -77,6 +77,8 @@ def _in_own_units(sources: Sources, factor: Array, column: Array) -> pl.DataFram
 def _names(leading: pl.DataFrame) -> dict[int, str]:
     size = pl.col("weight").abs()
     named = leading.filter(size >= _WORTH_NAMING * size.max().over("factor"))
+    # A bare code means little to a reader, so words come first.
+    named = named.sort("factor", pl.col("label") == pl.col("variable"), maintain_order=True)
     words: dict[int, list[str]] = {}
     for factor, label, kind, weight in named.select("factor", "label", "kind", "weight").rows():
         words.setdefault(factor, []).append(_phrase(label, kind, weight > 0))

@@ -77,6 +77,10 @@ def _design(settings: SignaturesSettings) -> IndexDesign | None:
     )
 
 
+def outcome_name(design: IndexDesign | None) -> str:
+    return f"the outcome ({design.outcome.description})" if design else "the labelled outcome"
+
+
 def by_earlier_events(cohort: Cohort, settings: CohortSettings) -> Cohort:
     """The options that read events, each patient's up to their `date` where they have one. Nothing is cut."""
     known = replace(cohort, records=cut_at_end(cohort.records, DATE)).by_events(settings)

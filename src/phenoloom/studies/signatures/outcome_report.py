@@ -45,7 +45,7 @@ def attribution_finding(result: ResultData) -> Finding | None:
         for row in leading.iter_rows(named=True)
     ]
     return Finding(
-        f"Most of the added risk, averaged over all patients, is attributed to {'; then '.join(claims)}. "
+        f"Averaged over all patients, the most risk is attributed to {'; then '.join(claims)}. "
         "Attribution is not proof of cause."
     )
 
@@ -187,16 +187,17 @@ def outcome_methods(result: ResultData) -> list[str]:
     design = "Index dates and outcomes were given in a file."
     if settings["index"] is not None:
         design = (
-            f"The index date was the first index code, and the outcome {result.facts['outcome']} on days "
+            f"The index date was the first index code, and {result.facts['outcome']} counted on days "
             f"{settings['days'].replace('-', ' to ')} after it. Death without the outcome counted as no outcome; "
             "other losses were weighted by the inverse probability of censoring."
         )
     chosen = listing(f"{best[inputs].lower()} on {inputs}" for inputs in (SOURCES, RAW))
     return [
-        f"{design} Each record was cut at its index date before its curves were drawn, and test patients played no "
-        "part in finding the sources. A random forest, gradient boosting and an elastic net were tuned by "
-        f"{settings['folds']}-fold cross-validation, on the sources and on the raw variables, and averaged over "
-        f"{counted(settings['repeats'], 'seed')}. The best ({chosen}) were calibrated on their cross-validated "
-        "scores. Attribution is the forest's path-dependent SHAP value; positive and negative values were summed "
-        "apart, and divided by the number of all patients."
+        f"{design} The sources came from the whole records of all training patients, with or without an index "
+        "date; for prediction, each record was cut at its index date before its curves were drawn. A random "
+        f"forest, gradient boosting and an elastic net were tuned by {settings['folds']}-fold cross-validation, "
+        f"on the sources and on the raw variables, and averaged over {counted(settings['repeats'], 'seed')}. "
+        f"The best ({chosen}) were calibrated on their cross-validated scores. Attribution is the forest's "
+        "path-dependent SHAP value; positive and negative values were summed apart, and divided by the number "
+        "of all patients."
     ]

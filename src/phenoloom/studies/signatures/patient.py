@@ -68,7 +68,9 @@ def patient_figure(result: ResultData, data: Any, patient_id: str | int, at: Any
     by = sources.columns[-1]
     sources = sources.sort(pl.col(by).abs(), descending=True).with_columns(name=result.named("factor"))
     leading = (sources["factor"].head(_SOURCES) - 1).to_numpy()
-    named = {name: expressions[:, k] for name, k in zip(sources["name"], leading, strict=False)}
+    named = {
+        name: expressions[:, k].astype(np.float64) for name, k in zip(sources["name"], leading, strict=False)
+    }
     variables = _leading_curves(model.sources, leading, sections.toarray())
 
     unit, time = ("Hours", 24 * times.day) if length < 7 else ("Years", times.day / DAYS_PER_YEAR)

@@ -20,7 +20,7 @@ from phenoloom.studies.parts.tracking import TRACKS, add_tracking
 from phenoloom.studies.signatures.applying import usual_values
 from phenoloom.studies.signatures.attribution import add_attribution, add_binned, add_later_diagnoses
 from phenoloom.studies.signatures.catalogue import add_catalogue
-from phenoloom.studies.signatures.cohort import DATE, require_both_labels, study_cohort
+from phenoloom.studies.signatures.cohort import DATE, outcome_name, require_both_labels, study_cohort
 from phenoloom.studies.signatures.discovery import (
     AMPLE_PATIENTS,
     RECURS,
@@ -65,7 +65,7 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
     model, studied = SignatureModel(found.sources, design=cohort.design), whole
     if cohort.evaluation is not None:
         studied = cut_at_end(cohort.evaluation, DATE)
-        draft.facts["outcome"] = cohort.design.outcome.description if cohort.design else "the label"
+        draft.facts["outcome"] = outcome_name(cohort.design)
         with draft.part("Prediction and attribution"):
             model = replace(model, outcome=fit_outcome(draft, studied, found.sources, settings))
         draft.metrics = {"auc": None, "auc_baseline": None} | draft.metrics
