@@ -59,7 +59,7 @@ def planted_stays(patients=400, pathways=3, events=150, tests=20, drugs=40, stre
     effects = strength * structure.choice([-1.5, 0, 0, 0, 1.5], (place.shape[1], tests + drugs))
     severity = rng.normal(size=stays)
     level = place @ effects + 0.4 * rng.normal(size=(stays, tests + drugs))
-    level[:, :3] += 0.6 * severity[:, None]
+    level[:, :6] += 0.7 * severity[:, None]
     start = 24 * (rng.integers(300, size=stays) + 400 * (np.arange(stays) >= patients)) + 9.5
     hours = np.round(rng.lognormal(np.log(100), 0.5, stays))
     died = (rng.random(stays) < 1 / (1 + np.exp(1.6 - 1.8 * severity))) & ~(np.arange(stays) % 5 == 0)

@@ -2,8 +2,9 @@
 
 In raw counts an hourly vital sign outweighs every lab, and a test that was never ordered looks like one whose
 every level was absent. Here each test has a fixed weight, which its levels share as they shared its results. A
-test that was not ordered is shared as in the average stay, and so says nothing. That a test was ordered at all
-counts for a little, and for less the more often it is repeated. Drugs count by their damped number of doses.
+test that was not ordered is shared as in the average stay, and so says nothing. How often a drug was given or a
+test ordered counts too, damped. Tests that come together, as a panel's or a monitor's do, are one decision and
+count for less than one.
 """
 
 from dataclasses import dataclass
@@ -14,7 +15,10 @@ from scipy import sparse
 from phenoloom.features.tokens import Tokens, Vocabulary
 from phenoloom.runtime.arrays import Array
 
-_REPEATS_THAT_HALVE = 2.0  # an order for a test with this many results a stay counts half as much as a drug
+_UNDAMPED = 3  # counts grow about in proportion up to this, and as their logarithm beyond
+_REPEATS_THAT_HALVE = 2.0  # a test with this many results a stay says half as much of its length as a drug
+_TOGETHER = 0.7  # the correlation from which two tests are ordered as one
+_ORDER = 0.7  # what ordering a lone test counts for, where giving a drug counts for 1
 _CONTRAST = 0.5  # how far a stay's shares move from the average; it leaves room above zero
 _MOST_DEGREES = 2  # quintiles count no more than low, normal and high do
 _HALF_LIVES = 8  # in the horizon
@@ -32,7 +36,7 @@ class Evidence:
     def of(cls, tokens: Tokens, vocabulary: Vocabulary, horizon: float | None) -> "Evidence":
         """With a horizon, the results nearest to it have the largest shares."""
         totals = tokens.totals(len(vocabulary))
-        counts = np.log1p(vocabulary.by_variable(totals))
+        counts = np.log1p(vocabulary.by_variable(totals) / _UNDAMPED)
         if horizon is not None:
             recency = _OLDEST + 0.5 ** (_HALF_LIVES * (1 - tokens.hours / horizon))
             totals = tokens.totals(len(vocabulary), recency)
@@ -45,7 +49,7 @@ class Weighting:
 
     shares: Array  # of each token in its test, in the average stay
     usual: Array  # the damped count in a stay that has the variable
-    decision: Array  # how far its presence is a decision about the patient (1), or a monitor running (near 0)
+    pace: Array  # how far its count shows a stay's length (1), or only that a monitor ran (near 0)
     mean: Array  # of its strength over all stays
     weight: Array  # in the average bag
     by_results: Array  # how much of the weight follows the stay's own shares
@@ -54,45 +58,52 @@ class Weighting:
     @classmethod
     def learn(cls, evidence: Evidence, vocabulary: Vocabulary) -> "Weighting":
         """Every test's results then vary equally between stays, and its presence by `decision` times that."""
-        variable, present = vocabulary.variable, evidence.counts > 0
-        stays_with = present.sum(axis=0)
+        variable, stays_with = vocabulary.variable, np.count_nonzero(evidence.counts, axis=0)
         usual = evidence.counts.sum(axis=0, dtype=float) / stays_with
         is_drug = vocabulary.by_variable(vocabulary.is_drug.astype(int)) > 0
-        decision = np.where(is_drug, 1, _REPEATS_THAT_HALVE / (_REPEATS_THAT_HALVE + np.expm1(usual)))
-        shares = evidence.shares.sum(axis=0, dtype=float) / stays_with[variable]
-        strength = _strength(evidence.counts, usual, decision)[present.any(axis=1)]
-        mean = strength.mean(axis=0, dtype=float)
+        pace = np.where(is_drug, 1, 1 / (1 + _UNDAMPED * np.expm1(usual) / _REPEATS_THAT_HALVE))
+        shares = (evidence.shares.sum(axis=0, dtype=float) / stays_with[variable]).astype(np.float32)
+        strength = _strength(evidence.counts, usual, pace)
+        say = amounts(evidence, pace) / len(strength)
+        mean = say @ strength
 
         # Pearson's variance (variance over mean) of a unit of weight, from each of the two sources. The floors
         # keep something that hardly varies from being blown up.
-        departures = strength[:, variable] * (
-            evidence.shares[present.any(axis=1)] - shares.astype(np.float32)
-        )
-        of_results = vocabulary.by_variable((departures**2).mean(axis=0, dtype=float) / shares) + 0.01 * mean
-        of_presence = strength.var(axis=0, dtype=float) + 0.05 * mean**2
+        departures = strength[:, variable] * (evidence.shares - shares)
+        of_results = vocabulary.by_variable(say @ departures**2 / shares) + 0.01 * mean
+        of_presence = say @ (strength - mean) ** 2 + 0.05 * mean**2
+
+        orders = ((strength - mean) * np.sqrt(say[:, None] / of_presence))[:, ~is_drug]
+        correlations = orders.T @ orders
+        # A ramp, so that rounding cannot tip a pair over the line.
+        together = correlations**2 * np.clip(10 * (correlations - _TOGETHER) + 0.5, 0, 1)
+        decision = np.ones(len(mean))
+        decision[~is_drug] = _ORDER / np.maximum(together.sum(axis=1), 1) ** 2
+
         degrees = np.minimum(np.bincount(variable) - 1, _MOST_DEGREES)
         weight = np.maximum(degrees / (_CONTRAST**2 * of_results), decision * mean**2 / of_presence)
-        by_results, by_presence = (
-            np.sqrt(weight * degrees / of_results),
-            np.sqrt(weight * decision / of_presence),
-        )
-        return cls(
-            *(
-                each.astype(np.float32)
-                for each in (shares, usual, decision, mean, weight, by_results, by_presence)
-            )
-        )
+        by_results = np.sqrt(weight * degrees / of_results)
+        by_presence = np.sqrt(weight * decision / of_presence)
+        learned = shares, usual, pace, mean, weight, by_results, by_presence
+        return cls(*(each.astype(np.float32) for each in learned))
 
     def bags(self, evidence: Evidence, vocabulary: Vocabulary) -> sparse.csr_array:
         """Stays x tokens. A stay without a known token has an empty bag."""
-        variable, strength = vocabulary.variable, _strength(evidence.counts, self.usual, self.decision)
+        variable, strength = vocabulary.variable, _strength(evidence.counts, self.usual, self.pace)
         weights = (self.weight + self.by_presence * (strength - self.mean))[:, variable] * self.shares
         weights += (self.by_results * strength)[:, variable] * (evidence.shares - self.shares)
         return sparse.csr_array(weights * ((weights > 1e-4) & strength.any(axis=1, keepdims=True)))
 
 
-def _strength(counts: Array, usual: Array, decision: Array) -> Array:
+def amounts(evidence: Evidence, pace: Array) -> Array:
+    """How much each stay says, against the mean. Stays count by this in learning: a brief one is mostly noise."""
+    totals = evidence.counts @ pace.astype(np.float32)
+    return np.asarray(totals / totals.mean())
+
+
+def _strength(counts: Array, usual: Array, pace: Array) -> Array:
     """Each variable's count against its usual one, over the stay's mean of those: so length drops out."""
     relative = counts / usual.astype(np.float32)
-    overall = (relative * (decision / decision.sum()).astype(np.float32)).sum(axis=1, keepdims=True)
-    return np.asarray(relative / np.maximum(overall, 1e-9))
+    # The order of a sum follows the layout, and a stay's result must not depend on how many come with it.
+    overall = np.multiply(relative, (pace / pace.sum()).astype(np.float32), order="C").sum(axis=1)
+    return np.asarray(relative / np.maximum(overall, 1e-9)[:, None])

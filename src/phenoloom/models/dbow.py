@@ -55,10 +55,9 @@ def solve_bags(bags: sparse.csr_array, tokens: Array, steps: int, prior: float =
     return vectors[:, : tokens.shape[1]]
 
 
-def train_dbow(bags: sparse.csr_array, size: int, epochs: int, rng: np.random.Generator) -> Array:
-    """The tokens' output vectors."""
+def train_dbow(bags: sparse.csr_array, tokens: Array, epochs: int) -> Array:
+    """The tokens' output vectors, improved from those given."""
     by_token, lengths, frequencies = bags.T.tocsr(), bags.sum(axis=1), bags.sum(axis=0)
-    tokens = rng.standard_normal((bags.shape[1], size), np.float32)
     for _ in range(epochs):
         vectors = solve_bags(bags, whiten(tokens, frequencies), _STEPS, _PRIOR)
         tokens = solve_bags(by_token, whiten(vectors, lengths), _STEPS, _PRIOR)

@@ -18,6 +18,7 @@ EPOCHS = 6
 # Trained even for shorter vectors: the spare axes speed the fit, and show the level of noise.
 _LEAST_AXES = 64
 _DM_LEARNING_RATE = 0.1
+_DM_BAG_EPOCHS = 2
 _INFERENCE_STEPS = 5
 # An axis of pure noise is shrunk this far, not dropped, so that a probe can still use it.
 _LEAST_SIGNAL = 0.05
@@ -54,18 +55,20 @@ def fit_embedding(
     """The embedding and the tokens' vectors. `bags` holds the weight of each token in each sequence.
 
     dm trains on `sequences`, so order and `window` shape its token vectors. A sequence's own vector and its
-    windows' mean then add up, on average, to the vector that predicts its bag, which is what `infer` finds.
+    windows' mean then add up, on average, to the vector that predicts its bag, which is what `infer` finds. The
+    sequences know nothing of the bags' weights, so dm ends by fitting its output vectors to the bags.
     """
     axes, rng = max(size, _LEAST_AXES), generator(seed, "doc2vec")
     bags = _with_longest_capped(bags)
     if mode == "dbow":
-        embedding = _arranged(bags, train_dbow(bags, axes, epochs, rng), size)
+        start = rng.standard_normal((bags.shape[1], axes), np.float32)
+        embedding = _arranged(bags, train_dbow(bags, start, epochs), size)
         return embedding, embedding.outputs[:, :size]
     vectors, outputs = train_cbow(
         sequences, bags.shape[1], axes, window, epochs, _DM_LEARNING_RATE, rng, memory=True
     )
     vectors, token_axes, _ = principal_axes(vectors, np.ones(len(vectors)))
-    return _arranged(bags, outputs, size), vectors @ token_axes[:, :size]
+    return _arranged(bags, train_dbow(bags, outputs, _DM_BAG_EPOCHS), size), vectors @ token_axes[:, :size]
 
 
 def _with_longest_capped(bags: sparse.csr_array) -> sparse.csr_array:

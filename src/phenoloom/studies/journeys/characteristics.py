@@ -47,7 +47,10 @@ def coded(stays: Stays, table: str, grouping: Grouping, least: int) -> pl.DataFr
     size = pl.col("index").list.len()
     common = common.filter(size >= least).sort(-size.cast(int), "variable").head(_MOST_CODES)
     return pl.DataFrame(
-        pl.Series(f"{label} ({variable})", np.bincount(index, minlength=len(stays)) > 0)
+        pl.Series(
+            variable if variable.endswith(label) else f"{label} ({variable})",
+            np.bincount(index, minlength=len(stays)) > 0,
+        )
         for variable, index, label in common.iter_rows()
     )
 

@@ -16,7 +16,8 @@ from phenoloom.studies.journeys.encoder import Corpus, Design, Encoder, unit_len
 
 _SIZES, _WINDOWS = (16, 32, 64), (5, 20)
 _GRID_SIZES, _GRID_WINDOWS = (8, 16, 32, 64, 128, 256), (2, 5, 10, 20, 50)
-ELBOW = 0.02  # a longer vector, or a costlier mode, must add more than this to the score
+# What a longer vector, or a costlier mode, must add. Conformity rests on few tokens, and is the noisier.
+ELBOW = {"informativeness": 0.02, "conformity": 0.05}
 PROBED_STAYS = 2_500
 _SPLITS = 5
 _MOST_TESTS = 60
@@ -26,7 +27,7 @@ class Choice(NamedTuple):
     design: Design
     encoder: Encoder
     token_vectors: Array
-    tried: pl.DataFrame  # mode, window, size, conformity, informativeness, score and chosen
+    tried: pl.DataFrame  # mode, window, size, conformity, informativeness and chosen
 
 
 def choose(corpus: Corpus, settings: JourneysSettings) -> Choice:
@@ -59,17 +60,20 @@ def choose(corpus: Corpus, settings: JourneysSettings) -> Choice:
         {"mode": str, "window": int, "size": int, "conformity": float, "informativeness": float},
         orient="row",
     ).fill_nan(None)
-    tried = tried.with_columns(score=pl.mean_horizontal("conformity", "informativeness"))
-    best = elbow(tried["score"].fill_null(0).to_numpy())
+    best = elbow(tried)
     design = list(candidates)[best]
     embedding, tokens = candidates[design]
     tried = tried.with_columns(pl.col(pl.Float64).round(3), chosen=pl.int_range(pl.len()) == best)
     return Choice(design, corpus.encoder(embedding), tokens, tried)
 
 
-def elbow(scores: Array) -> int:
-    """The first candidate after which little is gained."""
-    return int(np.argmax(scores >= scores.max() - ELBOW))
+def elbow(tried: pl.DataFrame) -> int:
+    """The first row after which little is gained. The study uses the stays' vectors, so their check leads."""
+    rows = tried.with_row_index()
+    for check, margin in ELBOW.items():
+        score = pl.col(check).fill_null(0)
+        rows = rows.filter(score >= score.max() - margin)
+    return int(rows["index"][0])
 
 
 def _sizes(settings: JourneysSettings, tokens: int) -> list[int]:

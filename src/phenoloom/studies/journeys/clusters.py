@@ -10,7 +10,6 @@ import polars as pl
 from phenoloom.cohorts.stays import Stays, StayShard, hours_between
 from phenoloom.evaluate.density import principal_axes
 from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
-from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.studies.journeys.characteristics import characteristics, coded
@@ -91,57 +90,42 @@ def warn_of_unknown(draft: Draft, placed: pl.DataFrame) -> None:
 
 def add_tokens(draft: Draft, model: JourneysModel, rows: pl.DataFrame, tally: Tally) -> dict[int, str]:
     """Publish every token's excess in each cluster, and the typical ones over a stay. Returns names."""
-    tokens, k = model.encoder.vocabulary.tokens, len(model.centres)
+    tokens, k, least = model.encoder.vocabulary.tokens, len(model.centres), draft.min_cell
     sizes = np.bincount(groups_of(rows), minlength=k)
     mean = tally.weights.sum(axis=0) / sizes.sum()
     spread = np.sqrt(np.maximum(tally.squares.sum(axis=0) / sizes.sum() - mean**2, 1e-8))
     excess = (tally.weights / np.maximum(sizes, 1)[:, None] - mean) / spread
     # Where few patients have a token, an exact excess would say how few.
-    excess = np.where(is_small(tally.stays, draft.min_cell), np.round(2 * excess) / 2, excess.round(2))
-    shown = np.flatnonzero(sizes >= draft.min_cell)
-    profiles = pl.DataFrame(
-        {
-            "subgroup": np.repeat(shown + 1, tokens.height),
-            "variable": tokens["token"].gather(np.tile(np.arange(tokens.height), len(shown))),
-            "label": tokens["label"].gather(np.tile(np.arange(tokens.height), len(shown))),
-            "value": excess[shown].ravel() + 0.0,
-        }
+    excess = np.where(tally.stays < least, np.round(2 * excess) / 2, excess.round(2)) + 0.0
+    group, token = np.nonzero(np.broadcast_to(sizes[:, None] >= least, excess.shape))
+    cells = tokens[token].select(
+        subgroup=group + 1, variable="token", label="label", value=excess[group, token]
     )
-    draft.table("profiles", profiles)
-    merit = np.where(tally.stays >= draft.min_cell, excess, 0)
-    typical = [
-        (int(group), int(token))
-        for group in shown
-        for token in np.argsort(-merit[group], kind="stable")[:_TYPICAL]
-        if merit[group, token] >= _LEAST_TYPICAL
-    ]
-    course = pl.DataFrame(
-        [
-            (
-                group + 1,
-                *tokens.row(token)[:2],
-                quarter + 1,
-                sizes[group],
-                tally.by_quarter[group, quarter, token],
-            )
-            for group, token in typical
-            for quarter in range(QUARTERS)
-        ],
-        {"subgroup": int, "variable": str, "label": str, "quarter": int, "size": int, "patients": int},
-        orient="row",
+    draft.table("profiles", cells)
+
+    typical = (
+        cells.with_columns(token=token)
+        .filter(tally.stays[group, token] >= least, pl.col("value") >= _LEAST_TYPICAL)
+        .sort("subgroup", -pl.col("value"), "variable")
+        .filter(pl.int_range(pl.len()).over("subgroup") < _TYPICAL)
     )
-    # A cluster's size may be hidden, and an exact share would give it away.
-    course = course.with_columns(share=(20 * pl.col("patients") / pl.col("size")).round() / 20)
-    safe = ~is_small(np.array([course["patients"], course["size"] - course["patients"]]), draft.min_cell).any(
-        0
+    course = typical.join(
+        pl.DataFrame({"quarter": range(1, QUARTERS + 1)}), how="cross", maintain_order="left_right"
     )
-    draft.table(
-        "course", course.with_columns(pl.when(pl.Series(safe)).then("share")).drop("size", "patients")
+    group, quarter, token = groups_of(course), course["quarter"].to_numpy() - 1, course["token"].to_numpy()
+    inside, everywhere = tally.by_quarter[group, quarter, token], tally.by_quarter.sum(axis=0)[quarter, token]
+    course = course.drop("value", "token").with_columns(
+        at_least=_share_at_least(inside, sizes[group], least),
+        elsewhere_at_least=_share_at_least(everywhere - inside, sizes.sum() - sizes[group], least),
     )
-    return {
-        group + 1: ", ".join([tokens["label"][token] for own, token in typical if own == group][:2])
-        for group in range(k)
-    }
+    draft.table("course", course)
+    return {number: ", ".join(typical.filter(subgroup=number)["label"][:2]) for number in range(1, k + 1)}
+
+
+def _share_at_least(count: Array, size: Array, min_cell: int) -> Array:
+    """In steps of 5%, and the same for all small counts, and for all small remainders."""
+    count = np.minimum(count, size - min_cell + 1)
+    return np.asarray(20 * count * (count >= min_cell) // np.maximum(size, 1) / 20)
 
 
 def add_description(

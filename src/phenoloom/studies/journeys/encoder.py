@@ -10,7 +10,7 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.cohorts.stays import Stays
-from phenoloom.features.bags import Evidence, Weighting
+from phenoloom.features.bags import Evidence, Weighting, amounts
 from phenoloom.features.tokens import Tokens, Vocabulary, all_events
 from phenoloom.models.embedding import Embedding, Mode, fit_embedding
 from phenoloom.models.sequences import Sequences
@@ -73,7 +73,7 @@ class Corpus:
     vocabulary: Vocabulary
     tokens: Tokens
     weighting: Weighting
-    bags: sparse.csr_array
+    bags: sparse.csr_array  # each scaled by how much its stay says, which does not move its vector
     shares: Array
     horizon: float | None
     seed: int
@@ -93,7 +93,8 @@ class Corpus:
         weighting = Weighting.learn(evidence, vocabulary)
         bands = np.count_nonzero(evidence.shares, axis=0) // min_cell
         shares = np.minimum((bands * min_cell + (min_cell - 1) / 2) / len(sample), 1)
-        bags = weighting.bags(evidence, vocabulary)
+        scale = sparse.diags_array(amounts(evidence, weighting.pace)).tocsr()
+        bags = scale @ weighting.bags(evidence, vocabulary)
         return cls(sample.table, vocabulary, tokens, weighting, bags, shares, horizon, seed)
 
     @cached_property

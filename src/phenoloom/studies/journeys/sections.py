@@ -51,17 +51,18 @@ def _clusters(result: ResultData) -> Section | None:
 
 
 def _course(result: ResultData) -> Figure | None:
-    if "course" not in result.tables or result.tables["course"]["share"].is_null().all():
+    if "course" not in result.tables or result.tables["course"].is_empty():
         return None
-    cells = result.tables["course"].with_columns(
-        pl.col("quarter").replace_strict(_QUARTERS), row=pl.format("{} · {}", "subgroup", "label")
-    )
+    course = result.tables["course"].with_columns(row=pl.format("{} · {}", "subgroup", "label"))
+    own = course.select("row", when=pl.col("quarter").replace_strict(_QUARTERS), share="at_least")
+    others = course.group_by("row", maintain_order=True).agg(share=pl.col("elsewhere_at_least").mean())
+    cells = pl.concat([own, others.with_columns(when=pl.lit("Others"))], how="diagonal")
     title = "Patients with it"
-    chart = heatmap(cells, "row", "quarter", "share", title, format=".0%", column_title="Quarter of the stay")
+    chart = heatmap(cells, "row", "when", "share", title, format=".0%", column_title="Quarter of the stay")
     caption = (
-        "Each row is a result or drug that sets a subgroup apart, behind the subgroup's number. A cell is the "
-        "share of its patients who had it in that quarter of their stay, to the nearest 5%. It is blank where "
-        "very few did, or very few did not."
+        "Each row is a result or drug that sets a subgroup apart, behind the subgroup's number. At least this "
+        "share of its patients had it in each quarter of their stay. The last column is the mean quarter of all "
+        "other patients. Shares are rounded down, and further where very few had it, or very few did not."
     )
     return Figure("course", "What is typical of each subgroup, over the course of a stay", chart, caption)
 
@@ -133,19 +134,23 @@ def _choice(tried: pl.DataFrame) -> list[Block]:
     named = tried.with_columns(design=pl.coalesce(pl.format("{}, window {}", "mode", "window"), "mode"))
     rows = named.select(
         pl.col("design").alias("Mode"),
-        pl.col("size", "conformity", "informativeness", "score").name.map(str.capitalize),
+        pl.col("size", "conformity", "informativeness").name.map(str.capitalize),
         pl.when("chosen").then(pl.lit("Chosen")).otherwise(pl.lit("")).alias("Choice"),
     )
     meaning = (
         "Conformity says whether the levels of one lab test get like vectors. Informativeness says how well "
-        "age, length of stay and death can be read from a stay's vector. Both run from 0 (chance) to 1, and "
-        "the score is their mean."
+        "age, length of stay and death can be read from a stay's vector. Both run from 0 (chance) to 1."
     )
     table = Table("Every setting tried", rows, meaning, "vector_choice", folded=rows.height > 3)
-    if tried.drop_nulls("score")["size"].n_unique() < 2:
+    scores = named.unpivot(list(ELBOW), index=["design", "size"]).drop_nulls("value")
+    if scores["size"].n_unique() < 2:
         return [table]
-    chart = lines(named, "size", "score", "Numbers in a vector", "Score", series="design")
-    caption = f"The shortest vector within {ELBOW} of the best score was taken. {meaning}"
+    scores = scores.with_columns(pl.col("variable").str.to_titlecase())
+    chart = lines(scores, "size", "value", "Numbers in a vector", "Score", series="design", panel="variable")
+    caption = (
+        f"{meaning} Of the settings within {ELBOW['informativeness']} of the best informativeness, the shortest "
+        f"vector within {ELBOW['conformity']} of their best conformity was taken."
+    )
     return [Figure("elbow", "Choosing the mode, window and size", chart, caption), table]
 
 
