@@ -20,7 +20,13 @@ from phenoloom.runtime.progress import step
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
-from phenoloom.studies.topics.cohort import COUNTED, caution_about_exposure, local_rates, source_population
+from phenoloom.studies.topics.cohort import (
+    COUNTED,
+    HAS_DIAGNOSIS,
+    caution_about_exposure,
+    local_rates,
+    source_population,
+)
 from phenoloom.studies.topics.content import add_overall_shares
 from phenoloom.studies.topics.landmark import (
     add_landmark_survival,
@@ -38,52 +44,57 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     if not records.has("diagnoses"):
         raise InputError("A topics model scores diagnoses, and this data has none.")
     draft = Draft("topics", settings, records)
-    described = Cohort.of(records).by_description(settings)
-    cohort = (described if settings.at is None else described.until(settings.at, "--at")).by_events(
-        settings, COUNTED
-    )
-    draft.attrition(cohort.attrition)
-    model = _with_rates(TopicModel.load(result.model), records, settings)
-    baseline = model.baseline
-    caution_about_exposure(draft, cohort.records, baseline.unit)
     if settings.labels or settings.outcome or settings.recalibrate:
         draft.warn("Topics give no risk, so --labels, --outcome and --recalibrate were not used.")
-
-    step("Scoring patients")
-    shares, having = model.score(cohort.records)
-    variables = {"variable": baseline.variables, "label": baseline.labels, "saved_share": baseline.prevalence}
-    add_drift(draft, pl.DataFrame({**variables, "patients": having}), len(cohort.records))
+    described = Cohort.of(records).by_description(settings)
+    cohort = described if settings.at is None else described.until(settings.at, "--at")
+    model = _with_rates(TopicModel.load(result.model), records, settings)
+    cohort, shares = _scored(draft, cohort.by_events(settings, COUNTED), model)
+    draft.attrition(cohort.attrition)
+    caution_about_exposure(draft, cohort.records, model.baseline.unit)
     draft.patients["scores"] = scores = model.frame(cohort.records.patients.select("patient_id"), shares)
     draft.metrics["factors"] = len(model.topics)
     draft.facts |= {
         "model": model.topics.kind,
-        "counts": {**result.facts["counts"], "unit": baseline.unit},
+        "counts": {**result.facts["counts"], "unit": model.baseline.unit},
         "stable_in_study": result.metrics.get("stable"),
     }
-    known = scored(shares)
-    if not known.all():
-        draft.warn(
-            "Patients with none of the model's diagnoses during follow-up have no shares and no subgroup. They "
-            f"number {draft.count(int((~known).sum()))}."
-        )
-    if known.sum() < max(settings.min_cell, 2):
-        draft.leave_out("The description of the patients", "Too few have scores.")
+    if len(shares) < max(settings.min_cell, 2):
+        draft.leave_out("The description of the patients", "They are too few.")
         return draft
 
-    add_overall_shares(draft, shares[known])
+    step("Describing the patients")
+    add_overall_shares(draft, shares)
     draft.table("topics", draft.tables["topics"].with_columns(study_share=result.tables["topics"]["share"]))
-    describe_patients(draft, cohort.records.keep(pl.Series(known)), scores.filter(known), None, settings.seed)
+    describe_patients(draft, cohort.records, scores, shares, settings.seed)
     if model.centres is not None:
         draft.metrics["subgroups"] = len(model.centres)
-        add_subgroup_sizes(
-            draft, np.bincount(scores["subgroup"].drop_nulls() - 1, minlength=len(model.centres))
-        )
+        add_subgroup_sizes(draft, np.bincount(scores["subgroup"] - 1, minlength=len(model.centres)))
         step("Comparing survival")
         with draft.part("Survival"):
             people = _outcomes(draft, described, model, model.centres, settings)
             add_landmark_survival(draft, people)
             _add_contrast(draft, result, people)
     return draft
+
+
+def _scored(draft: Draft, cohort: Cohort, model: TopicModel) -> tuple[Cohort, Array]:
+    """Those with a diagnosis to go on, and their shares. The others are listed, and get no invented ones."""
+    step("Scoring patients")
+    shares, having = model.score(cohort.records)
+    known, baseline = scored(shares), model.baseline
+    unscored = int((~known).sum())
+    variables = {"variable": baseline.variables, "label": baseline.labels, "saved_share": baseline.prevalence}
+    # Shares of everyone would give away a small number of unscored patients.
+    whole = len(known) - (unscored if unscored < draft.min_cell and known.any() else 0)
+    add_drift(draft, pl.DataFrame({**variables, "patients": having}), whole)
+    if unscored:
+        draft.patients["unscored"] = cohort.records.patients.select("patient_id").filter(~known)
+        draft.warn(
+            "Patients with none of the model's diagnoses during follow-up have no scores. They number "
+            f"{draft.count(unscored)}, and patients/unscored.parquet lists them."
+        )
+    return cohort.require(HAS_DIAGNOSIS, pl.Series(known)), shares[known]
 
 
 def _outcomes(

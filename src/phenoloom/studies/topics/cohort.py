@@ -29,8 +29,9 @@ from phenoloom.studies.topics.model import Baseline
 from phenoloom.vocab.grouping import Grouping
 
 COUNTED = ("diagnoses",)
+HAS_DIAGNOSIS = "Has a modelled diagnosis during follow-up"
 _FEWEST_VARIABLES = 4
-_FEWEST_PATIENTS = 20
+_FEWEST_PATIENTS = 10
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
     baseline = Baseline(grouping, unit, variables, [labels[name] for name in variables], prevalence, rates)
     informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
-    cohort = cohort.require("Has a modelled diagnosis during follow-up", pl.Series(informative))
+    cohort = cohort.require(HAS_DIAGNOSIS, pl.Series(informative))
     training = ~held_out[informative]
     if training.sum() < max(_FEWEST_PATIENTS, settings.min_cell):
         raise Unsupported("There are too few patients with a diagnosis to find topics.")

@@ -1,7 +1,6 @@
 """What each topic holds: its weights, name, share and leading diseases."""
 
 import re
-import textwrap
 
 import numpy as np
 import polars as pl
@@ -21,7 +20,7 @@ from phenoloom.studies.topics.model import TopicModel
 RAISED = 1.5
 MIXED = 1.1  # the highest R-hat of chains that agree
 _MOST_INDEX_DISEASES, _MOST_COMPANIONS = 5, 10
-_NAME_LENGTH = 26
+_NAME_LENGTH = 52
 
 
 def lifts(weights: Array, overall: Array) -> Array:
@@ -44,10 +43,10 @@ def add_topics(draft: Draft, model: TopicModel, shares: Array) -> None:
     draft.table("loadings", pl.DataFrame(loadings))
     add_overall_shares(draft, shares)
     # A name comes from diseases that the topic raises and that many have, so no oddity of a few names it.
-    telling = np.log(lift) * np.sqrt(baseline.prevalence)
+    telling = np.log(lift) * np.sqrt(baseline.prevalence) * (lift >= RAISED)
     draft.names["factor"] = {
-        k + 1: _name([baseline.labels[v] for v in np.argsort(-telling[k]) if lift[k, v] >= RAISED])
-        for k in range(count)
+        k: _name([baseline.labels[v] for v in np.argsort(-row) if row[v] > 0.6 * row.max()])
+        for k, row in enumerate(telling, 1)
     }
     draft.metrics["factors"] = count
     draft.facts |= {
@@ -67,15 +66,12 @@ def add_overall_shares(draft: Draft, shares: Array) -> None:
 
 
 def _name(labels: list[str]) -> str:
-    heads = dict.fromkeys(_shortened(label) for label in labels[:6])
-    return " + ".join(list(heads)[:2]) or "No disease stands out"
-
-
-def _shortened(label: str) -> str:
-    """CCS titles put their qualifiers in brackets."""
-    label = re.sub(r" [(\[].*", "", label)
-    short = textwrap.shorten(label, _NAME_LENGTH, placeholder="…")
-    return label[: _NAME_LENGTH - 1] + "…" if short == "…" else short
+    """The first label, less what CCS puts in brackets, with the next that there is room for."""
+    if not labels:
+        return "No disease stands out"
+    first, *others = dict.fromkeys(re.sub(r" [(\[].*", "", label) for label in labels[:3])
+    pairs = [f"{first} + {other}" for other in others if len(first) + len(other) + 3 <= _NAME_LENGTH]
+    return pairs[0] if pairs else first if len(first) <= _NAME_LENGTH else first[: _NAME_LENGTH - 1] + "…"
 
 
 def add_posterior(draft: Draft, table: CountTable, fit: Fit, settings: TopicsSettings) -> None:

@@ -39,7 +39,8 @@ def add_course(draft: Draft, cohort: Records, model: TopicModel, shares: Array, 
             raise Unsupported("The diagnoses have no dates, or each patient's all fall on one day.")
         draft.patients["periods"] = by_period = pl.concat(periods)
         draft.facts["periods"] = {"years": period}
-        if model.centres is not None:
+    if days and model.centres is not None:
+        with draft.part("The flow between subgroups"):
             _add_flow(draft, by_period, len(model.centres))
 
 

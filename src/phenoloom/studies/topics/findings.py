@@ -1,9 +1,12 @@
 """What the study found, in sentences. The first two say what, and whether it holds."""
 
+import math
+
 import polars as pl
 
+from phenoloom.records.schema import DAYS_PER_YEAR
 from phenoloom.report.page import Finding
-from phenoloom.report.wording import estimate, listing
+from phenoloom.report.wording import counted, estimate, listing
 from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.drift import drift_findings
 from phenoloom.studies.parts.subgroups import subgroups_finding
@@ -13,6 +16,12 @@ from phenoloom.studies.topics.choice import RECURS
 
 MODEL_NAMES = {"pdm": "PDM", "lda": "LDA", "additive": "Additive model"}
 _IN_A_SENTENCE = {"pdm": "the PDM", "lda": "LDA", "additive": "the additive model"}
+
+
+def span(years: float) -> str:
+    if years < 0.5:
+        return counted(math.ceil(years * DAYS_PER_YEAR), "day")
+    return "1 year" if years == 1 else f"{years:g} years"
 
 
 def of_study(result: ResultData) -> list[Finding]:
@@ -115,7 +124,7 @@ def persistence(result: ResultData) -> Finding | None:
         return None
     stayed = estimate(facts["stayed"], facts["stayed_low"], facts["stayed_high"], ".0%")
     return Finding(
-        f"From one period of {facts['years']:g} years to the next, {stayed} of patients stay in their subgroup. "
+        f"From one period of {span(facts['years'])} to the next, {stayed} of patients stay in their subgroup. "
         f"By chance, {facts['chance']:.0%} would."
     )
 

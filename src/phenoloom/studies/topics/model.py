@@ -55,13 +55,10 @@ class TopicModel:
         return np.concatenate(shares), np.sum(patients, axis=0)
 
     def frame(self, ids: pl.DataFrame, shares: Array) -> pl.DataFrame:
-        """The ids, then factor_1 to factor_K and the subgroup, from 1. NaN becomes null."""
-        columns = [pl.Series(f"factor_{k}", share, nan_to_null=True) for k, share in enumerate(shares.T, 1)]
+        """The ids, then factor_1 to factor_K and the subgroup, from 1."""
+        columns = [pl.Series(f"factor_{k}", share) for k, share in enumerate(shares.T, 1)]
         if self.centres is not None:
-            groups = np.zeros(len(shares), np.int32)
-            if (known := scored(shares)).any():
-                groups[known] = assign(shares[known], self.centres) + 1
-            columns.append(pl.Series("subgroup", groups).replace(0, None))
+            columns.append(pl.Series("subgroup", assign(shares, self.centres) + 1, pl.Int32))
         return ids.hstack(columns)
 
     def saved(self) -> SavedModel:

@@ -10,7 +10,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
 from phenoloom.studies.parts.survival import survival_section
 from phenoloom.studies.topics.course import BAND, MOST_PERIODS
-from phenoloom.studies.topics.findings import persistence
+from phenoloom.studies.topics.findings import persistence, span
 
 _MOST_PANELS = 24
 _MOST_FLOWS = 2
@@ -39,7 +39,7 @@ def landmark_text(result: ResultData) -> str:
     return (
         "the day given in --at"
         if years is None
-        else f"{years:g} years after the start of each patient's follow-up"
+        else f"{span(years)} after the start of each patient's follow-up"
     )
 
 
@@ -77,9 +77,10 @@ def course(result: ResultData) -> Section | None:
     if "rates_by_age" in result.tables:
         rates = result.tables["rates_by_age"].filter(pl.col("factor") <= _MOST_PANELS)
         rates = rates.with_columns(
-            result.named("factor").str.replace(r" \+ .*", ""), pl.col("age") + BAND / 2
+            result.named("factor").str.replace(r" \+ .*", "").str.replace(r"^(.{31})..+", "${1}…"),
+            pl.col("age") + BAND / 2,
         )
-        per = "a year" if result.facts["counts"]["unit"] == "years" else "an encounter"
+        per = "per year" if result.facts["counts"]["unit"] == "years" else "per encounter"
         chart = lines(
             rates,
             "age",
@@ -97,14 +98,13 @@ def course(result: ResultData) -> Section | None:
         if result.metrics["factors"] > _MOST_PANELS:
             caption += f" These are the {_MOST_PANELS} largest topics."
         blocks.append(Figure("rates_by_age", "Each topic's rate by age", chart, caption))
-    if "periods" in result.facts:
+    if "flow" in result.tables:
         blocks.append(
-            f"Follow-up was cut into periods of {result.facts['periods']['years']:g} years from each patient's start "
+            f"Follow-up was cut into periods of {span(result.facts['periods']['years'])} from each patient's start "
             f"(the first {MOST_PERIODS} at most), and each period with a diagnosis was scored by itself. "
             "The scores are in patients/periods.parquet."
         )
         blocks += filter(None, [persistence(result)])
-    if "flow" in result.tables:
         flow = result.tables["flow"].with_columns(result.named("subgroup", "from"))
         shown = flow.filter(pl.col("patients").sum().over("period") > 0)
         for (period,), rows in list(shown.group_by("period", maintain_order=True))[:_MOST_FLOWS]:

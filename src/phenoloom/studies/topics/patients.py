@@ -68,10 +68,14 @@ def _name(centre: Array, overall: Array, topics: dict[int, str]) -> str:
 
 
 def describe_patients(
-    draft: Draft, cohort: Records, scores: pl.DataFrame, diagnoses: Array | None, seed: int
+    draft: Draft,
+    cohort: Records,
+    scores: pl.DataFrame,
+    shares: Array,
+    seed: int,
+    diagnoses: Array | None = None,
 ) -> None:
     """What the topics and subgroups track, and each subgroup's topics and characteristics."""
-    shares = scores.select(pl.col(r"^factor_\d+$")).to_numpy()
     covariates = usual_covariates(cohort.patients, cohort.provenance.time_kind, MID_FOLLOW_UP)
     add_tracking(draft, "factor", shares, covariates, seed)
     if "subgroup" not in scores.columns:

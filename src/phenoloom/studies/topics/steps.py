@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.cohort import Step
+from phenoloom.cohorts.cohort import Step, select
 from phenoloom.features.rate_table import as_table
 from phenoloom.models.topics.fitting import Fit, fit_topics
 from phenoloom.models.topics.sweeps import Topics
@@ -13,12 +13,12 @@ from phenoloom.models.topics.table import CountTable
 from phenoloom.records.store import Records
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.runtime.progress import step
 from phenoloom.runtime.seeds import keyed_uniform
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.topics.choice import RECURS, choose_topics, recurrence
-from phenoloom.studies.topics.cohort import Studied, studied
+from phenoloom.studies.topics.cohort import COUNTED, Studied, studied
 from phenoloom.studies.topics.content import add_companions, add_posterior, add_topics
 from phenoloom.studies.topics.course import add_course
 from phenoloom.studies.topics.landmark import add_study_survival, landmark_years
@@ -31,7 +31,10 @@ _MOST_HALVED = 40_000
 
 
 def attrition(records: Records, settings: TopicsSettings) -> tuple[Step, ...]:
-    return studied(records, settings, Draft("topics", settings)).cohort.attrition
+    try:
+        return studied(records, settings, Draft("topics", settings)).cohort.attrition
+    except Unsupported:  # A cohort that is too small to model is just what a dry run should show.
+        return select(records, settings, COUNTED).attrition
 
 
 def run(records: Records, settings: TopicsSettings) -> Draft:
@@ -65,7 +68,7 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
         found = add_found_subgroups(draft, model, shares, study.training, settings, doubt)
         model = replace(model, centres=found.centres)
     scores = model.frame(_ids(cohort, study.training), shares)
-    describe_patients(draft, cohort, scores, np.asarray(study.counts.observed.sum(axis=1)), settings.seed)
+    describe_patients(draft, cohort, scores, shares, settings.seed, study.counts.observed.sum(axis=1))
 
     step("Comparing the PDM with LDA")
     rival = add_rival(draft, study, model, shares, settings)

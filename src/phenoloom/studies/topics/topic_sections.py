@@ -35,7 +35,7 @@ def topics(result: ResultData) -> Section:
         if lda
         else "Each card is a topic, with the diseases that it raises above the other topics. 3× is three times the "
         "rate expected from a patient's age, sex and follow-up, for a patient with the cohort's usual amount of care."
-    ) + " The names are made from these diseases; change them in names.toml."
+    ) + " Recurrence is explained in the next section. Change the names in names.toml."
     chart = intervals(
         table.with_columns(result.named("factor")),
         "factor",
@@ -83,7 +83,7 @@ def topics(result: ResultData) -> Section:
 def _entry(result: ResultData, topic: dict[str, Any], leading: pl.DataFrame, lda: bool) -> Entry:
     note = f"Average share {estimate(topic['share'], topic['low'], topic['high'], '.1%')}."
     if (agreement := topic.get("recurrence")) is not None:
-        note += f" Agreement between halves {agreement:.2f}."
+        note += f" Recurrence {agreement:.2f}."
     bars = [
         (label, weight, f"{weight:.1%}" if lda else f"{figure(weight)}×")
         for label, weight in leading.select("label", "weight").iter_rows()

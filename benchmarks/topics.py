@@ -1,0 +1,192 @@
+"""The topics study, from raw events: recovery, false alarms, replication, time and memory.
+
+    python -m benchmarks.topics [recovery] [null] [sites] [paper] [population] [apply] [--scale 0.1]
+
+`--scale` shrinks the number of null runs, and the patients of `population` and `apply`.
+"""
+
+import argparse
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import phenoloom as ph
+from benchmarks.harness import command, print_table, timed
+from phenoloom.models.topics.fitting import fit_topics
+from phenoloom.models.topics.sweeps import Topics
+from phenoloom.results.draft import Draft
+from phenoloom.runtime.shards import blocks
+from phenoloom.settings.simulate import SimulateSettings
+from phenoloom.settings.topics import TopicsSettings
+from phenoloom.simulate.population import simulate
+from phenoloom.studies.topics.cohort import studied
+from tests.planted_counts import SIMULATORS, plant
+from tests.planted_diagnoses import as_tables, recovered
+
+GROUPS = 270
+
+
+def population(**options):
+    return simulate(SimulateSettings(parts="topics", **options))
+
+
+def recovery(folder, scale):
+    rows = []
+    for name in ("cell by cell, overdispersed", "additive, overdispersed", "illnesses"):
+        for count in (6, 20):
+            planted = SIMULATORS[name](2000, GROUPS, count, seed=count)
+            result = ph.topics(as_tables(planted), quiet=True)
+            codes, correlation, explained = recovered(planted, result)
+            lda = result.tables["age_and_sex"].filter(pl.col("factor").is_null(), model="lda")["r2"].item()
+            rows.append(
+                {
+                    **{"Simulator": name, "Planted": count, "Automatic K": result.metrics["factors"]},
+                    **{"Codes recovered": codes, "Shares' correlation": correlation},
+                    **{"Age and sex R²": explained, "The same for LDA": lda},
+                    **{
+                        "Topics that recur": result.metrics["stable_factors"],
+                        "Stable": result.metrics["stable"],
+                    },
+                }
+            )
+    print_table("Recovery from raw events, 2,000 patients", rows)
+
+
+def null(folder, scale):
+    runs, found = round(200 * scale), {"pdm": [], "lda": []}
+    for seed in range(runs):
+        # Two simulators take turns. In both, diagnoses and death follow age, and nothing else is planted.
+        if seed % 2:
+            tables = population(patients=500, topics=0, diagnoses=80, seed=seed).tables
+        else:
+            tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed), seed)
+        records = ph.read(tables)
+        for model, results in found.items():
+            result = ph.topics(records, model=model, seed=seed, quiet=True)
+            paper = result.facts["smallest_p"]["whole_record"]["p"]
+            results.append({**result.metrics, "paper": paper})
+    rows = [
+        pl.DataFrame(results)
+        .select(
+            pl.lit(model).alias("Model"),
+            pl.len().alias("Runs"),
+            (pl.col("survival_p") < 0.05).sum().alias("survival_p < 0.05"),
+            (pl.col("paper") < 0.05).sum().alias("The paper's smallest p < 0.05"),
+            pl.col("stable").sum().alias("Called stable"),
+            pl.col("recurrence").max().alias("Highest recurrence"),
+        )
+        .row(0, named=True)
+        for model, results in found.items()
+    ]
+    print_table("Nothing planted, and death following age", rows)
+
+
+def sites(folder, scale):
+    first = ph.topics(population(seed=1, coding="icd9", topics=7).tables, quiet=True)
+    second = ph.topics(population(seed=2, coding="icd10", topics=6).tables, quiet=True)
+    print_table(
+        "An ICD-9 site with seven topics, and an ICD-10 site with six of them",
+        [ph.compare(first, second).metrics],
+    )
+
+
+def write(folder, patients, total):
+    """CSV files of patients with 20 topics, a part at a time. Returns the number of diagnoses."""
+    folder.mkdir()
+    planted, diagnoses = plant(min(patients, 7200), GROUPS, 20, total=total, lift=12.0), 0
+    for part in blocks(patients, len(planted.counts)):
+        # All parts have the same topics, ages and shares, and draw their own counts.
+        rng, size = np.random.default_rng(part.start), part.stop - part.start
+        mean = (planted.expected * (planted.shares @ planted.ratios))[:size] * rng.gamma(4, 1 / 4, (size, 1))
+        counts = rng.poisson(mean * rng.gamma(2, 1 / 2, mean.shape))
+        drawn = replace(
+            planted,
+            counts=counts,
+            **{name: getattr(planted, name)[:size] for name in ("age", "male", "years")},
+        )
+        tables = as_tables(drawn, part.start, part.start)
+        diagnoses += tables["diagnoses"].height
+        for name, table in tables.items():
+            with (folder / f"{name}.csv").open("ab") as file:
+                table.write_csv(file, include_header=not part.start)
+    return diagnoses
+
+
+def paper(folder, scale):
+    diagnoses, rows = write(folder / "paper", 700, 400), []
+    command("topics", folder / "paper", "-o", folder / "out", "--topics", 20, "--quiet", "--overwrite")
+    for options in ("--topics 20", "--topics auto", "--topics 20 --model lda"):
+        seconds, peak = command(
+            "topics", folder / "paper", "-o", folder / "out", "--quiet", "--overwrite", *options.split()
+        )
+        rows.append({"Options": options, "Diagnoses": diagnoses, "Seconds": seconds, "Peak MB": peak})
+    print_table("The paper's cohort, 700 patients, from CSV to report", rows)
+
+
+def whole_population(folder, scale):
+    rows = []
+    for patients in (round(7200 * scale), round(72_000 * scale)):
+        data = folder / f"population{patients}"
+        diagnoses = write(data, patients, 280)
+        seconds, peak = command(
+            "topics", data, "-o", folder / "out", "--topics", 20, "--quiet", "--overwrite"
+        )
+        settings = TopicsSettings()
+        study = studied(ph.read(data), settings, Draft("topics", settings))
+        table = study.baseline.table(study.counts, "pdm")
+        fit_topics(table.sample(1, 0), Topics.blank("pdm", 2), 0)  # loads the kernels
+        _, fit = timed(lambda table=table: fit_topics(table, Topics.blank("pdm", 20), 0))
+        recurring = json.loads((folder / "out" / "summary.json").read_text())["metrics"]["stable_factors"]
+        rows.append(
+            {
+                "Patients": patients,
+                "Diagnoses": diagnoses,
+                "Seconds": seconds,
+                "Peak MB": peak,
+                "One PDM fit, s": fit,
+                "Topics that recur": recurring,
+            }
+        )
+    print_table("The paper's whole population, K = 20, from CSV to report", rows)
+
+
+def apply(folder, scale):
+    write(folder / "study", 7200, 20)
+    command("topics", folder / "study", "-o", folder / "model", "--topics", 20, "--quiet")
+    rows = []
+    for patients in (round(100_000 * scale), round(1_000_000 * scale)):
+        data = folder / f"new{patients}"
+        diagnoses = write(data, patients, 20)
+        seconds, peak = command(
+            "apply", folder / "model", data, "-o", folder / "out", "--quiet", "--overwrite"
+        )
+        rows.append({"Patients": patients, "Diagnoses": diagnoses, "Seconds": seconds, "Peak MB": peak})
+    print_table("Applying 20 topics, from CSV to report", rows)
+
+
+PARTS = {
+    "recovery": recovery,
+    "null": null,
+    "sites": sites,
+    "paper": paper,
+    "population": whole_population,
+    "apply": apply,
+}
+
+
+def main(arguments=()):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--scale", type=float, default=1.0)
+    options = parser.parse_args(arguments)
+    for name in options.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[name](Path(folder), options.scale)
+
+
+if __name__ == "__main__":
+    main(None)
