@@ -124,7 +124,9 @@ def port():
         with dbapi.connect(owner, autocommit=True) as connection, connection.cursor() as cursor:
             cursor.executescript(
                 f"CREATE SCHEMA cdm; SET search_path = cdm; {SCRIPT}"
-                "CREATE SCHEMA old; CREATE TABLE old.person AS SELECT * FROM person;"
+                "ALTER TABLE measurement ALTER measurement_datetime TYPE timestamptz "
+                "USING measurement_datetime AT TIME ZONE 'UTC';"
+                "CREATE SCHEMA old; CREATE MATERIALIZED VIEW old.person AS SELECT * FROM person;"
                 "CREATE SCHEMA faulty; CREATE VIEW faulty.diagnoses AS SELECT n AS patient_id, "
                 "1 / (n - 100000) AS code FROM generate_series(1, 100000) n;"
             )

@@ -78,8 +78,9 @@ def test_voided_records_are_left_out_and_counted(tmp_path):
     assert reasons(records.provenance.rejected) == {f"voided record: {state}": 1 for state in states[1:]}
 
 
-def test_icd_is_read_before_snomed_and_words_where_there_is_no_code(tmp_path):
-    both = {"coding": [{"system": SNOMED, "code": "84114007"}, {"system": ICD10, "code": "I50.9"}]}
+@pytest.mark.parametrize("system", [ICD10, "urn:oid:2.16.840.1.113883.6.90"])
+def test_icd_is_read_before_snomed_and_words_where_there_is_no_code(tmp_path, system):
+    both = {"coding": [{"system": SNOMED, "code": "84114007"}, {"system": system, "code": "I50.9"}]}
     records = read_with(
         export(tmp_path, condition() | {"code": both}, condition(onset="2021") | {"code": {"text": "Gout"}})
     )

@@ -113,6 +113,11 @@ def test_admissions_are_paired_with_their_discharges(tmp_path):
     assert cells(records, "visits", "time", "end", "died") == [(day(1), None, None), (day(2), day(3), True)]
 
 
+def test_visits_as_the_omop_etl_writes_them(tmp_path):
+    records = read_with(meds(tmp_path, (1, day(1), "Visit/IP"), (1, day(5), "Visit/OP")))
+    assert cells(records, "visits", "time", "code") == [(day(1), "inpatient"), (day(5), "outpatient")]
+
+
 def test_a_dose_that_was_not_given_is_counted_and_left_out(tmp_path):
     rows = [(1, day(1), f"MEDICATION//Heparin//{state}") for state in ("Administered", "Not Given")]
     records = read_with(meds(tmp_path, *rows))

@@ -29,10 +29,7 @@ def _unreadable(name: str, error: object, remedy: str) -> InputError:
 
 class Engine(ABC):
     name: str  # for messages
-    _CATALOGUE = (
-        "SELECT table_schema::text, table_name::text FROM information_schema.tables "
-        "WHERE table_schema NOT IN ('information_schema', 'pg_catalog')"
-    )
+    _CATALOGUE = "SELECT table_schema, table_name FROM information_schema.tables"
 
     @abstractmethod
     def _cursor(self) -> AbstractContextManager[Any]:
@@ -134,6 +131,12 @@ class SQLite(Engine):
 @dataclass(frozen=True)
 class PostgreSQL(Engine):
     url: DatabaseUrl
+    # The standard's catalogue leaves out materialised views.
+    _CATALOGUE = (
+        "SELECT nspname::text, relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace "
+        "WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND nspname !~ '^(pg_|information_schema$)' "
+        "AND has_schema_privilege(n.oid, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')"
+    )
 
     @property
     def name(self) -> str:  # type: ignore[override]

@@ -23,6 +23,7 @@ class DatabaseTable(DataFile):
 
     engine: Engine = field(kw_only=True)
     sql_name: str = field(kw_only=True)
+    distinct: bool = False  # the reader has no use for repeats, so the database need not send them
 
     def __str__(self) -> str:
         return f"{self.engine.name}, table {self.name.replace('/', '.')}"
@@ -32,23 +33,26 @@ class DatabaseTable(DataFile):
         header, skipped = columns, 0
         if expected and not find_header([columns], expected)[1]:
             # An import of a file that has only a header takes it for a row.
-            first = [cell or "" for rows in self._select(columns, "LIMIT 1") for cell in rows.row(0)]
+            first = [
+                cell or "" for rows in self._select("SELECT", columns, "LIMIT 1") for cell in rows.row(0)
+            ]
             if find_header([first], expected)[1]:
                 header, skipped = first, 1
         chosen = choose(header)
         places = {name: at for at, name in enumerate(chosen)}
         yield picked(pl.DataFrame(schema=dict.fromkeys(chosen, pl.String)), places, 1)
         number = 1
-        for rows in self._select([columns[at] for at in chosen.values()]) if chosen else ():
+        verb = "SELECT DISTINCT" if self.distinct and not skipped else "SELECT"
+        for rows in self._select(verb, [columns[at] for at in chosen.values()]) if chosen else ():
             yield picked(rows[skipped:], places, number)
             number, skipped = number + rows.height - skipped, 0
 
-    def _select(self, columns: list[str], clause: str = "") -> Iterator[pl.DataFrame]:
+    def _select(self, verb: str, columns: list[str], clause: str = "") -> Iterator[pl.DataFrame]:
         cells = ", ".join(
             f"{self.engine.as_text(self.sql_name, name)} AS c{at}" for at, name in enumerate(columns)
         )
         return (
-            rows for rows in self.engine.query(f"SELECT {cells} FROM {self.sql_name} {clause}") if rows.height
+            rows for rows in self.engine.query(f"{verb} {cells} FROM {self.sql_name} {clause}") if rows.height
         )
 
 

@@ -89,7 +89,7 @@ def _documents(file: DataFile, encoding: str | None) -> Iterator[tuple[int, obje
         if head.strip():
             break
     first = head.lstrip().partition("\n")[0]
-    if first and _runs_on(first, file):
+    if "\n" in head.strip() and _runs_on(first, file):
         parts, size = [head], len(head)
         for block in blocks:
             parts.append(block)
@@ -106,7 +106,7 @@ def _runs_on(line: str, file: DataFile) -> bool:
     """Whether a file's first line only opens a document. In NDJSON, one that holds more was cut short."""
     if line.rstrip() in ("{", "[", "[{"):
         return True
-    if file.suffix in NDJSON or len(line) > _BLOCK:
+    if file.suffix in NDJSON:
         return False
     try:
         from_json(line)

@@ -31,7 +31,8 @@ _KINDS = dict.fromkeys(("IMP", "ACUTE", "NONAC"), "inpatient") | {"EMER": "emerg
 _INTENSIVE = re.compile(r"(?i:(intensive|critical|coronary) care)|\b[A-Z]{0,2}ICU\b")
 _TARGET = re.compile(r"(?:^|/)([A-Z][A-Za-z]+)/([^/]+)(?:/_history/[^/]+)?$")
 # The first system that a concept has a code in is read: ICD has groups, and the others are public.
-_SYSTEMS = [re.compile(name, re.IGNORECASE) for name in ("icd", "loinc|rxnorm|cpt|hcpcs", "snomed", "")]
+_ICD = r"icd-?(9|10)|113883\.6\.(3|4|90|103|104)$"  # by name, or by HL7's number
+_SYSTEMS = [re.compile(name, re.IGNORECASE) for name in (_ICD, "loinc|rxnorm|cpt|hcpcs", "snomed", "")]
 
 
 def own_id(resource: Json, url: str | None) -> str | None:

@@ -160,7 +160,8 @@ class _Reader:
             "sex": fact("sex", stated),
             "race": pl.coalesce(fact("race", stated), "race"),  # MIMIC has it on admissions
         }
-        yield from self._rows(["birth", "death", "sex", "race", "start"], fields)
+        for rows in self._rows(["birth", "death", "sex", "race", "start"], fields):
+            yield rows.filter(pl.any_horizontal(pl.col(*fields).is_not_null()))
 
     def visits(self) -> Iterator[pl.DataFrame]:
         """Each start is paired with the next end of its kind, unless another visit starts first."""
@@ -173,7 +174,11 @@ class _Reader:
             "end": pl.col("end"),
             "died": pl.col("code").str.contains("(?i)//(died|dead|expired)"),
         }
-        marks = pl.concat(self._rows(["start", "end"], fields), how="vertical_relaxed")
+        batches = self._rows(["start", "end"], fields)
+        if "end" not in self.codes["kind"]:  # nothing to pair, so nothing to hold in memory
+            yield from (rows.rename({"time": "start"}).drop("died") for rows in batches)
+            return
+        marks = pl.concat(batches, how="vertical_relaxed")
         marks = marks.with_columns(
             parse_times(marks["time"], Spelling(self.settings), files_name(self.files))
         )

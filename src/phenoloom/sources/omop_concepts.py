@@ -1,13 +1,14 @@
 """What OMOP's concept ids stand for, and which of a row's three codes is read."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import NO_VALUE, as_text
+from phenoloom.sources.databases import DatabaseTable
 from phenoloom.sources.extract import Extract
 from phenoloom.sources.tables import read_table
 from phenoloom.vocab.codes import family
@@ -51,7 +52,8 @@ def distinct_rows(
 ) -> pl.DataFrame:
     """Some columns of a table as text, each combination once. A column that it lacks is null."""
     seen = pl.DataFrame(schema=dict.fromkeys(columns, pl.String))
-    for rows in read_table(extract.table(table), seen.columns, settings):
+    files = [replace(f, distinct=True) if isinstance(f, DatabaseTable) else f for f in extract.table(table)]
+    for rows in read_table(files, seen.columns, settings):
         if present := [name for name in seen.columns if name in rows.columns]:
             cells = pl.DataFrame([as_text(column) for column in rows.select(present).unique()])
             seen = pl.concat([seen, cells], how="diagonal").unique()

@@ -20,7 +20,7 @@ MAX_ITEMS = 100_000
 
 _OTHER_SPELLINGS = {
     "icd9cm": "icd9", "icd10cm": "icd10", "snomedct": "snomed", "icd9pcs": "icd9proc", "proc": "procedure",
-    "drugs": "drug", "medication": "drug", "test": "lab",
+    "drugs": "drug", "medication": "drug", "test": "lab", "loinc": "lab",
 }  # fmt: skip
 _KIND = re.compile(r"([A-Za-z][\w-]{1,15})\s*:\s*")
 _STARTS = "|".join((*KINDS, *_OTHER_SPELLINGS))
