@@ -4,12 +4,15 @@ import gzip
 import sys
 import tempfile
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
-from benchmarks.harness import measured, print_table
+from benchmarks.harness import measured, print_table, timed
+from phenoloom.sources.convert import convert
+from phenoloom.sources.read import read
 
 EVENTS_EACH = 280  # as in a population followed for decades
 READ = "import sys; from phenoloom.sources.read import read; r = read(sys.argv[1]); assert r.has('diagnoses')"
@@ -43,7 +46,40 @@ def write_extract(folder, rows, gzipped):
     return path
 
 
+def write_labs(folder, rows):
+    """Timed results of 40 tests, in the order of their patients, and no patients table."""
+    random = np.random.default_rng(rows)
+    tests = random.integers(40, size=rows)
+    folder.mkdir()
+    pl.select(
+        patient_id=10**7 + pl.int_range(rows) // EVENTS_EACH,
+        date=pl.Series(random.integers(10**9, 16 * 10**8, rows) * 1000).cast(pl.Datetime("ms")),
+        test=pl.Series([f"laboratory test {number}" for number in range(40)]).gather(tests),
+        value=random.lognormal(2, 1, rows).round(2),
+        unit=pl.Series(["mg/dL", "mmol/L"] * 20).gather(tests),
+    ).write_csv(folder / "labs.csv", datetime_format="%Y-%m-%d %H:%M:%S")
+    return folder
+
+
+def calls():
+    """`read` in a process that has imported it, as in a notebook."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        large = write_extract(folder / "large", 2_000_000, False).parent
+        inputs = {
+            "1,000 diagnoses": write_extract(folder / "small", 1_000, False).parent,
+            "2M diagnoses": large,
+            "2M labs": write_labs(folder / "labs", 2_000_000),
+            "a store of 2M diagnoses": convert(read(large), folder / "store"),
+        }
+        table = [
+            {"input": name, "seconds": timed(partial(read, path), 2)[1]} for name, path in inputs.items()
+        ]
+    print_table("The Python call", table)
+
+
 def main(sizes=(2_000_000, 20_000_000)):
+    calls()
     table = []
     for gzipped in (False, True):
         for rows in sizes:

@@ -5,6 +5,7 @@ import gc
 import json
 import shutil
 from datetime import datetime
+from pathlib import Path
 
 import meds
 import numpy as np
@@ -148,8 +149,8 @@ TIMES = st.none() | st.datetimes(datetime(1901, 1, 1), datetime(2300, 1, 1))
 LAB = st.tuples(NAMES, TIMES, NAMES, st.none() | st.floats(allow_nan=False, allow_infinity=False), NAMES)
 
 
-@settings(max_examples=25)
-@given(st.lists(LAB, min_size=1, max_size=5))
+@settings(max_examples=10)
+@given(st.lists(LAB, min_size=3, max_size=12))
 def test_any_table_survives_the_plain_layout(tmp_path_factory, rows):
     schema = {"patient_id": str, "date": pl.Datetime, "test": str, "value": float, "text": str}
     table = pl.DataFrame(rows, schema, orient="row")
@@ -159,4 +160,22 @@ def test_any_table_survives_the_plain_layout(tmp_path_factory, rows):
 
 def test_the_mimic_demo_survives_the_plain_layout(shared, tmp_path):
     records = read_with(shared / "mimic4_demo")
+    assert_same(records, read_with(convert(records, tmp_path / "out", "plain")))
+
+
+def test_a_store_of_format_1_still_opens():
+    """The folder holds CLINIC, as the first release converted it. Never write it again."""
+    stored = read_with(Path(__file__).with_name("store_format_1"))
+    assert stored.provenance.events == dict(zip(TABLES, [3, 5, 3, 5, 3, 3, 3], strict=True))
+    assert all(stored.table(table).drop("^extra:.*$").schema == schema for table, schema in TABLES.items())
+    assert set(PATIENTS.items()) <= set(stored.patients.schema.items())
+    assert cells(stored, "patients", "sex", "death", "extra:bmi")[1] == ("M", datetime(2019, 6, 20), 31.25)
+    assert cells(stored, "diagnoses", "code") == ["I509", "4280", "F329", "0389", "25000"]
+    assert cells(stored, "labs", "code", "comparator", "value")[2] == ("troponin", "<", 0.01)
+    assert cells(stored, "notes", "text")[2] == "Low mood."
+
+
+def test_a_status_coded_1_2_survives_the_plain_layout(tmp_path):
+    written(tmp_path / "data", patients="patient_id,end_date,died\nA,2020-01-01,1\nB,2020-01-01,2")
+    records = read_with(tmp_path / "data", event_value=2)
     assert_same(records, read_with(convert(records, tmp_path / "out", "plain")))

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import tarfile
 import zipfile
 from datetime import datetime
@@ -12,7 +13,8 @@ import pytest
 import xlsxwriter
 
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources import limits
+from phenoloom.runtime.shards import workers
+from phenoloom.sources import limits, tables
 from phenoloom.sources.side_table import read_side_table, read_side_text
 from tests.extracts import cells, read_with, reasons, written
 
@@ -38,6 +40,7 @@ SAVED = {
     "header in words": CLEAN.replace(HEADER, "Patient ID , DATE,Test,Value,Unit\n").encode(),
     "spaces after commas": CLEAN.replace(",", ", ").replace(",  ", ", ").encode(),
     "spare separators": (HEADER + "".join(ROWS).replace("\n", ",\n")).encode(),
+    "spare separators in the header": (HEADER.replace("\n", ",,\n") + "".join(ROWS)).encode(),
     "rows and columns reversed": FRAME.reverse()[:, ::-1].write_csv(quote_style="always").encode(),
 }
 
@@ -174,12 +177,14 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("fault", BROKEN)
-def test_a_broken_file_is_refused_by_name(tmp_path, fault):
+def test_a_broken_file_is_refused_by_name(tmp_path, cli, fault):
     name, content, message = BROKEN[fault]
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=message) as refusal:
-        read_with(tmp_path)
-    assert name in str(refusal.value)
+    run = cli("convert", tmp_path, "-o", tmp_path / "out", "--quiet")
+    assert (run.status, run.out, run.err.count("\n")) == (2, "", 1)
+    assert re.search(message, run.err)
+    assert name in run.err
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [(name, content)]
 
 
 def test_expansion_and_distinct_codes_have_limits(tmp_path, monkeypatch):
@@ -192,6 +197,10 @@ def test_expansion_and_distinct_codes_have_limits(tmp_path, monkeypatch):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match="200 times its size"):
             read_with(path)
+    monkeypatch.setattr(limits, "ARCHIVE_MEMBERS", 1)
+    zipped(tmp_path)
+    with pytest.raises(InputError, match="limit of 1 files"):
+        read_with(tmp_path / "extract.zip")
     with pytest.raises(InputError, match="limit of 2 distinct codes"):
         read_with({"labs": FRAME})
 
@@ -217,3 +226,36 @@ def test_a_side_table_reads_as_people_save_it(tmp_path):
     assert read_side_text(path).startswith("Labels\n\n")
     with pytest.raises(InputError, match="column site, row 4: 'a' is not a number"):
         read_side_table(path, "patient_id", numbers=["site"])
+
+
+def test_a_cell_past_the_header_is_not_taken_for_a_spare_separator(tmp_path):
+    rows = ROWS[1].replace("\n", ",\n") * 3 + "3,2020-03-25,k,4,5,mmol/L\n"
+    provenance = read_with(written(tmp_path, labs=HEADER + rows), max_rejected=1).provenance
+    assert (provenance.events["labs"], sum(reasons(provenance.rejected).values())) == (3, 1)
+
+
+def test_a_file_of_many_batches_keeps_its_rows_and_their_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "LINE_BYTES", 1000)
+    monkeypatch.setattr(tables, "BATCH_ROWS", 10)
+    written(tmp_path, labs=HEADER + ROWS[1] * 150 + "1,2\n" + ROWS[2] * 50)
+    with workers(2):
+        assert read_with(tmp_path).provenance.events["labs"] == 200
+        with pytest.raises(InputError, match="row 152"):
+            read_with(tmp_path, max_rejected=0)
+
+
+def test_value_labels_stand_for_the_numbers_that_stata_stores(tmp_path):
+    rows = pl.DataFrame({"patient_id": 7, "date": "2020-01-01", "test": [1, 2], "value": [1, 2]})
+    labels = {"test": {1: "sodium", 2: "urea"}, "value": {1: "lowest"}}
+    pyreadstat.write_dta(rows, tmp_path / "labs.dta", variable_value_labels=labels)
+    assert cells(read_with(tmp_path), "labs", "code", "value") == [("sodium", 1), ("urea", 2)]
+
+
+def test_a_workbook_keeps_long_ids_small_values_and_times_of_day(tmp_path):
+    row = (123456789012345, datetime(2020, 1, 13, 8, 30, 7), "t", 0.000012345)
+    pl.DataFrame([row], ["patient_id", "date", "test", "value"], orient="row").write_excel(
+        tmp_path / "labs.xlsx"
+    )
+    assert cells(read_with(tmp_path), "labs", "patient_id", "time", "code", "value") == [
+        (str(row[0]), *row[1:])
+    ]

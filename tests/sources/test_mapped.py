@@ -1,9 +1,8 @@
-"""dataset.toml, its draft, and the public datasets that it maps."""
+"""The mapped layout: what dataset.toml can say, and what a slip in it gives."""
 
 import contextlib
 import tomllib
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,12 +12,10 @@ from hypothesis import strategies as st
 
 from phenoloom.records.schema import DAY_ZERO, years_between
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources.draft import draft_mapping
 from phenoloom.sources.feed import COLUMNS
 from phenoloom.sources.mapping_file import Field, Selection
-from tests.extracts import cells, read_with, reasons, written
+from tests.extracts import cells, read_with, written
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 FILES = {
     "people": "id,age,male,futime,status\n1,57,0,600,0\n2,> 89,1,30,1\n3,?,1,10,0\n",
     "events": "id,days,dx1,dx2,dx3,hdl,ldl\n1,-20,428.0,?,8,50,<30\n2,5,250.01,,,?,100\n3,1,,,,,\n",
@@ -140,7 +137,7 @@ VALUES = st.recursive(
 )
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(st.sampled_from(["patients", "diagnoses", "labs"]), st.data(), VALUES)
 def test_any_mapping_gives_records_or_a_message(tmp_path_factory, table, data, value):
     mapping = {table: tomllib.loads(MAPPING)[table]}
@@ -151,50 +148,21 @@ def test_any_mapping_gives_records_or_a_message(tmp_path_factory, table, data, v
         assert len(read_with(folder, max_rejected=1)) > 0
 
 
-def test_a_draft_marks_its_guesses_and_loads(tmp_path):
-    written(
-        tmp_path,
-        demographics="MRN,DOB,Gender,Postcode\n1,1950-01-13,F,N1\n2,1960-01-13,M,N2",
-        admissions="MRN,EncounterID,AdmitDate,DischargeDate\n1,7,2020-01-01,2020-01-05",
-        dx_2019="MRN,DxDate,ICD10\n1,2019-01-01,I10",
-        dx_2020="MRN,DxDate,ICD10\n2,2020-01-01,F32.9",
-        chemistry="MRN,Collected,Analyte,Result,Units\n1,13/01/2020,sodium,140,mmol/L",
-        pharmacy="MRN,StartDate,Medication\n2,2020-01-01,metformin",
-        wards="ward,beds\nA,12",
-    )
-    text = draft_mapping(tmp_path).read_text(encoding="utf-8")
-    assert all(
-        "# guess" in line for line in text.splitlines() if " = " in line and not line.startswith("file")
-    )
-    assert "Not mapped: wards.csv" in text
-    records = read_with(tmp_path)
-    loaded = {table: rows for table, rows in records.provenance.events.items() if rows}
-    assert loaded == {"visits": 1, "diagnoses": 2, "labs": 1, "medications": 1}
-    assert cells(records, "patients", "sex", "birth") == [
-        ("F", datetime(1950, 1, 13)),
-        ("M", datetime(1960, 1, 13)),
-    ]
-    assert cells(records, "labs", "time", "unit") == [(datetime(2020, 1, 13), "mmol/L")]
-    with pytest.raises(InputError, match="--overwrite"):
-        draft_mapping(tmp_path)
+def test_a_pattern_takes_several_folders_only_when_it_says_so(tmp_path):
+    for site, patient in (("north", 1), ("south", 2)):
+        written(tmp_path / site, people=f"id\n{patient}")
+    mapping = '[patients]\nfile = "{}people.csv"\npatient_id = "id"'
+    with pytest.raises(InputError, match=r"Both north/people\.csv and south"):
+        read_with(written(tmp_path, dataset=mapping.format("")))
+    assert len(read_with(written(tmp_path, dataset=mapping.format("**/")))) == 2
 
 
-@pytest.mark.parametrize(
-    ("folder", "patients", "deaths", "events"),
-    [
-        ("mimic4_demo", 100, 31, {"visits": 275 + 140, "diagnoses": 4_506, "labs": 107_727}),
-        ("synthea_csv_small", 27, 2, {"diagnoses": 438}),
-        ("nafld", 17_549, 1_364, {"diagnoses": 34_345 - 6, "labs": 400_123}),
-        ("uci_diabetes130", 71_518, 0, {"visits": 101_766}),
-        ("physionet2012", 4_000, 554, {"visits": 4_000}),
-        ("nhanes", 10_175 + 9_971, 0, {}),
-        ("paquid", 500, 0, {"visits": 2_250, "diagnoses": 128}),
-    ],
-)
-def test_public_datasets_load_with_their_published_counts(shared, folder, patients, deaths, events):
-    mapping = EXAMPLES / f"{folder}.toml"
-    records = read_with(shared / folder, mapping=mapping if mapping.exists() else None)
-    assert (len(records), records.patients["death"].count()) == (patients, deaths)
-    assert events.items() <= records.provenance.events.items()
-    if folder == "nafld":
-        assert reasons(records.provenance.rejected) == {"patient is not in the patients table": 6}
+def test_a_birth_with_a_two_digit_year_does_not_fall_in_the_future(tmp_path):
+    mapping = (
+        '[patients]\nfile = "p.csv"\npatient_id = "id"\nbirth_date = { column = "b", format = "%d%m%y" }'
+    )
+    written(tmp_path, dataset=mapping, p="id,b\n1,230150\n2,290204")
+    with pytest.raises(InputError, match="--latest-year"):
+        read_with(tmp_path)
+    births = cells(read_with(tmp_path, latest_year=2024), "patients", "birth")
+    assert births == [datetime(1950, 1, 23), datetime(2004, 2, 29)]

@@ -255,3 +255,58 @@ def test_frames_read_like_files(load):
     assert read_with({"diagnoses": frame}).provenance == files.provenance
     with pytest.raises(InputError, match="Did you mean 'diagnoses'"):
         read_with({"diagnosis": frame})
+
+
+def test_a_death_without_a_date_counts_beside_those_that_have_one(load):
+    records = load(
+        patients="patient_id,end_date,death_date,died\nA,2020-01-01,2019-01-01,1\nB,2020-01-01,,1\nC,2020-01-01,,0"
+    )
+    assert cells(records, "patients", "death") == [datetime(2019, 1, 1), datetime(2020, 1, 1), None]
+
+
+def test_an_id_that_r_wrote_with_an_exponent_still_matches(load):
+    records = load(patients="patient_id\n100000\n7", diagnoses="patient_id,code\n1e+05,I10\n7,I10")
+    assert cells(records, "diagnoses", "patient_id") == ["100000", "7"]
+
+
+def test_ids_too_long_for_a_decimal_are_not_merged():
+    with pytest.raises(InputError, match="rounded"):
+        read_with({"diagnoses": pl.DataFrame({"patient_id": [float(10**17 + 1), 10.0**17], "code": "I10"})})
+
+
+def test_between_semicolons_a_point_before_three_digits_needs_a_clue(load):
+    with pytest.raises(InputError, match=r"1\.205.*--decimal"):
+        load(labs=labs("t;1.205;", "t;800;"))
+    assert cells(load(labs=labs("t;1.205;", "t;0,5;")), "labs", "value") == [1205, 0.5]
+    assert cells(load(labs=labs("t;1.205;", "t;0.5;")), "labs", "value") == [1.205, 0.5]
+
+
+def test_a_column_of_words_says_nothing_about_the_decimal_mark(load):
+    records = load(patients='patient_id,wards,gravity\nA,"1,5",1.020\nB,none,1.005')
+    assert cells(records, "patients", "extra:gravity") == [1.02, 1.005]
+
+
+def test_keywords_read_in_any_case_and_an_unknown_one_is_counted(load):
+    records = load(
+        labs="patient_id,date,test,value,comparator,flag\n1,2020-01-01,t,1,Less than,High.\n2,2020-01-01,t,1,~,",
+        terms="patient_id,date,term,sentiment\n1,2020-01-01,fever,Negated",
+    )
+    assert cells(records, "labs", "comparator", "flag") == [("<", "high"), (None, None)]
+    assert cells(records, "terms", "sentiment") == ["negative"]
+    assert reasons(records.provenance.noticed) == {"comparator is not understood: left blank": 1}
+
+
+def test_pandas_indexes_categories_and_bands_are_read():
+    people = pd.DataFrame(
+        {
+            "sex": pd.Categorical(["F", None]),
+            "age": pd.cut([45, 72], [40, 50, 70, 80]),
+            "start_date": pd.Period("2020-03"),
+        },
+        index=pd.Index([7, 8], name="patient_id"),
+    )
+    records = read_with({"patients": people})
+    assert cells(records, "patients", "patient_id", "sex") == [("7", "F"), ("8", None)]
+    assert age_at(records, datetime(2020, 3, 1)).to_list() == [45, 75]
+    with pytest.raises(InputError, match="'sex' is twice"):
+        read_with({"patients": pd.concat([people, people["sex"]], axis=1)})

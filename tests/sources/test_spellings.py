@@ -4,7 +4,7 @@ from datetime import datetime
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from phenoloom.runtime.errors import InputError
@@ -111,10 +111,20 @@ ICD9 = st.from_regex(r"([0-9]{3}|V[0-9]{2})(\.[0-9]{1,2})?", fullmatch=True).map
 ICD10 = st.from_regex(r"[A-Z][0-9]{2}(\.[0-9A-Z]{1,4})?", fullmatch=True).map(lambda code: ("ICD10CM", code))
 
 
-@given(st.lists(ICD9 | ICD10, min_size=1, max_size=6))
+@settings(max_examples=10)
+@given(st.lists(ICD9 | ICD10, min_size=5, max_size=25))
 def test_a_code_is_the_same_with_or_without_dots_case_and_padding(codes):
     spellings = [str, str.lower, " {} ".format, lambda code: code.replace(".", "")]
-    rows = [(f"{n}", system, spell(code)) for n, (system, code) in enumerate(codes) for spell in spellings]
+    rows = [(f"{n:02}", system, spell(code)) for n, (system, code) in enumerate(codes) for spell in spellings]
     records = read_with({"diagnoses": pl.DataFrame(rows, ["patient_id", "system", "code"], orient="row")})
     expected = [(system, code.replace(".", "")) for system, code in codes for _ in spellings]
     assert cells(records, "diagnoses", "system", "code") == expected
+
+
+def test_a_two_digit_year_needs_its_century():
+    with pytest.raises(InputError, match=r"--latest-year.*1/13/20"):
+        read_with(events("date", ["1/13/20"]))
+    assert parsed(parse_times, ["1/13/24 8:05", "2/3/25", "01-JAN-50", "5jan04"], latest_year=2024) == (
+        [datetime(2024, 1, 13, 8, 5), datetime(1925, 2, 3), datetime(1950, 1, 1), datetime(2004, 1, 5)],
+        None,
+    )

@@ -1,5 +1,6 @@
 """Zip and tar archives. Their members are unpacked into a scratch folder, never beside the input."""
 
+import errno
 import re
 import shutil
 import tarfile
@@ -30,7 +31,8 @@ def unpacking(name: str) -> Iterator[None]:
             f"{name} cannot be opened. Close it in other programs, or ask for the right to read it."
         ) from None
     except (EOFError, zlib.error, zipfile.BadZipFile, tarfile.TarError, OSError, RuntimeError) as error:
-        if getattr(error, "errno", None):  # the disk's fault, not the file's
+        # Any other number is the disk's fault. This one is a seek to where a damaged zip points.
+        if getattr(error, "errno", None) not in (None, errno.EINVAL):
             raise
         raise InputError(
             f"{name} cannot be unpacked: it is truncated, damaged or encrypted ({error}). "

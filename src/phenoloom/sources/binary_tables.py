@@ -94,7 +94,9 @@ def sheet_batches(file: DataFile, expected: Collection[str], choose: Choose) -> 
     yield picked(cells, choose(header), first_row)
 
 
-def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) -> Iterator[pl.DataFrame]:
+def statistical_batches(
+    file: DataFile, choose: Choose, encoding: str | None, size: int
+) -> Iterator[pl.DataFrame]:
     import pyreadstat
 
     reader = getattr(pyreadstat, _READSTAT[file.suffix])
@@ -107,7 +109,7 @@ def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) ->
             rows, about = reader(
                 source, output_format="polars", **options, **({"encoding": encoding} if encoding else {})
             )
-        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError) as error:
+        except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, OverflowError, TypeError) as error:
             raise _damaged(file, "SAS, Stata or SPSS", error) from None
         except UnicodeError:
             raise InputError(
@@ -116,12 +118,15 @@ def statistical_batches(file: DataFile, choose: Choose, encoding: str | None) ->
         return rows, about
 
     _, about = read(metadataonly=True)
-    names = {name: about.column_names[at] for name, at in choose(about.column_names).items()}
-    for offset in count(0, BATCH_ROWS):
-        rows, _ = read(usecols=list(names.values()), row_offset=offset, row_limit=BATCH_ROWS)
+    names = {
+        name: about.column_names[at]
+        for name, at in choose([name or "" for name in about.column_names]).items()
+    }
+    for offset in count(0, size):
+        rows, _ = read(usecols=list(names.values()), row_offset=offset, row_limit=size)
         rows = _with_labels(rows, about.variable_value_labels)
         yield picked(rows, {name: rows.columns.index(column) for name, column in names.items()}, offset + 1)
-        if rows.height < BATCH_ROWS:
+        if rows.height < size:
             return
 
 

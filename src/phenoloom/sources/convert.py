@@ -87,7 +87,7 @@ def _tables(records: Records) -> list[str]:
 
 
 def _write_plain(records: Records, folder: Path) -> None:
-    settings = f'time = "{records.provenance.time_kind}"\n'
+    settings = f'time = "{records.provenance.time_kind}"\ndecimal = "point"\n'
     (folder / NAME).write_text(_HEADING + settings, encoding="utf-8")
     for table in track(_tables(records), "Writing tables"):
         formats = _time_formats(_plain_rows(records, table))

@@ -1,10 +1,9 @@
 """A first dataset.toml for tables in an unknown layout, guessed from their names and first rows."""
 
-import json
 import re
 import tempfile
-from collections import Counter
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
@@ -13,58 +12,14 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.staging import staged_file
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import as_value
-from phenoloom.sources.dates import parse_times
-from phenoloom.sources.extract import WORKBOOKS, DataFile, Extract, squashed
-from phenoloom.sources.feed import BOOKKEEPING
+from phenoloom.sources.draft_fields import Guess, guess, is_dates, is_numeric, quoted
+from phenoloom.sources.extract import STATISTICAL, WORKBOOKS, DataFile, Extract, squashed
 from phenoloom.sources.mapping_file import NAME
-from phenoloom.sources.spelling import Spelling
-from phenoloom.sources.tables import read_table
-from phenoloom.vocab.codes import ICD9_SHAPE, ICD10_SHAPE, bare
+from phenoloom.sources.tables import first_rows
 
-_SAMPLE_ROWS = 5_000
 _HEADING = """\
 # A draft by `phenoloom init`. Every line marked "guess" came from a name or from the first rows:
-# check it, then run `phenoloom inspect` on this folder.
-"""
-# For each field, patterns of its usual names (without case or punctuation), the likeliest first.
-_NAMES = {
-    "patient_id": (
-        r"(patient|pat|pt|person|subject|member|participant)(id|no|nr|nbr|num|number|key)?|mrn|pid|seqn|eid",
-        r".*(patient|person|subject|mrn).*",
-        r"(record|study|case)?id",
-    ),
-    "visit_id": (r"(visit|encounter|enc|admission|hadm|stay|episode)(id|no|nr|nbr|num|number|key)|csn",),
-    "birth_date": (r".*(birth|born).*|dob",),
-    "death_date": (r".*(death|died|deceased).*|dod",),
-    "age": (r"age", r"age(at|in)?(years|yrs|baseline|index|entry|start)|(.*patient|ridage)\w*age|ridageyr"),
-    "sex": (r"sex|gender|(is)?(fe)?male", r".*(sex|gender|gendr).*"),
-    "race": (r"race", r".*(race|ethnic).*"),
-    "died": (r"status|died|dead|death|deceased", r".*(death|died|dead|expire|mortality|vitalstatus).*"),
-    "start_date": (r".*(start|enrol|entry|regist|first).*",),
-    "end_date": (r".*(end|exit|last|futime|followup|censor).*",),
-    "start": (r".*(start|admi[ts]|arriv|intime|begin).*", r".*"),
-    "end": (r".*(end|stop|disch|outtime).*",),
-    "date": (r".*(date|time|when|onset|day).*", r".*"),
-    "kind": (r"kind|(visit|encounter|patient)?(type|class)|setting",),
-    "code": (
-        r"(icd|dx|diag|proc|cpt|snomed)[a-z]*\d*(cm)?(code|cd)?\d*",
-        r".*code\d*",
-        r"event|condition|disease|problem",
-    ),
-    "system": (r".*(system|version|vocabulary|codetype).*",),
-    "test": (
-        r"(lab)?(test|analyte|component|parameter|measure(ment)?|item|assay)(name)?|lab(name)?",
-        r".*(test|loinc|analyte).*",
-    ),
-    "value": (r"(lab|test)?(value|result|val)(num)?", r".*(value|result).*"),
-    "unit": (r".*(units?|uom)",),
-    "low": (r".*(low|lower|min)",),
-    "high": (r".*(high|upper|max)",),
-    "drug": (r"(drug|medication|med|medicine|rx)(name)?|rxddrug", r".*(drug|ingredient|generic).*"),
-    "text": (r"(note|report)?(text|body|content|narrative)|notes?",),
-}
-_TIMES = ("birth_date", "death_date", "start_date", "end_date", "start", "end", "date")
-_UNITS = {"minute|mins?$": "minutes", "hour|hrs?$": "hours", "year|yrs?$": "years", "day|time": "days"}
+# check it, then run `phenoloom inspect` on this folder."""
 # For each table: the fields that show a file to be one, and those that it may have besides.
 _SHAPES = {
     "labs": (("test", "value"), ("date", "unit", "low", "high")),
@@ -74,14 +29,21 @@ _SHAPES = {
     "visits": (("visit_id",), ("end", "start", "kind", "died")),
     "patients": ((), ("birth_date", "death_date", "age", "sex", "race", "start_date", "end_date", "died")),
 }
+_NUMBERED = r"(?<![^/_.-])\d+(?=[^/]*$)"  # a part's number follows a separator
+_MANY_FILES = 20  # from which numbered files are taken for one a patient
+_MEASURED_VALUES = 12  # distinct numbers, from which a column is taken for a measurement
+
+Fields = dict[str, Guess]
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Sample:
     pattern: str
-    sheet: str | None
-    columns: dict[str, pl.Series]
-    used: set[str] = field(default_factory=set)
+    files: list[DataFile]
+    rows: pl.DataFrame
+
+    def without(self, claimed: set[str]) -> list[pl.Series]:
+        return [cells for cells in self.rows if cells.name not in claimed]
 
 
 def draft_mapping(folder: Path | str, overwrite: bool = False, settings: ReadSettings | None = None) -> Path:
@@ -96,153 +58,134 @@ def draft_mapping(folder: Path | str, overwrite: bool = False, settings: ReadSet
         groups = _grouped(Extract(folder, Path(scratch)).tables)
         if not groups:
             raise InputError(f"{folder} holds no tables: no CSV, Parquet, Excel, SAS, Stata or SPSS file.")
-        samples, parts = [], []
-        for pattern, file in groups:
+        samples, unread = [], []
+        for pattern, files in groups:
             try:
-                samples.append(_sample(pattern, file, settings))
+                samples.append(_Sample(pattern, files, _text_rows(files[0], settings)))
             except InputError as error:
-                parts.append(_comment(f"Not read: {error}"))
-        if any((cells == "?").any() for sample in samples for cells in sample.columns.values()):
-            parts.insert(0, 'missing = ["?"]  # guess: such cells were seen')
-        parts += [_sections(sample) for sample in samples]
-        stage.write_text("\n\n".join([_HEADING.strip(), *parts]) + "\n", encoding="utf-8")
+                unread.append(_comment(f"Not read: {error}"))
+        calendar = any(is_dates(cells) for sample in samples for cells in sample.rows)
+        sections = [_sections(sample, _patient(sample, samples), calendar) for sample in samples]
+        parts = [_HEADING, _options(samples, settings), *unread, *sections]
+        stage.write_text("\n\n".join(filter(None, parts)) + "\n", encoding="utf-8")
     return folder / NAME
 
 
-def _grouped(files: list[DataFile]) -> list[tuple[str, DataFile]]:
-    """Each table's name or pattern, and its first file. Parts are told by a separator before their number."""
-    files = [file for file in files if file.sheet or file.suffix not in WORKBOOKS]
-    patterns = [re.sub(r"(?<![^/_.-])\d+(?=[^/]*$)", "*", file.name) for file in files]
-    counts = Counter(dict(zip((file.name for file in files), patterns, strict=True)).values())
-    groups: dict[tuple[str, str | None], DataFile] = {}
-    for file, pattern in zip(files, patterns, strict=True):
-        groups.setdefault((pattern if counts[pattern] > 1 else file.name, file.sheet), file)
-    return [(pattern, file) for (pattern, _), file in groups.items()]
+def _grouped(files: list[DataFile]) -> list[tuple[str, list[DataFile]]]:
+    """Each table's name or pattern, and its files."""
+    groups: dict[tuple[str, str | None], list[DataFile]] = defaultdict(list)
+    for file in files:
+        if file.sheet or file.suffix not in WORKBOOKS:
+            groups[re.sub(_NUMBERED, "*", file.name), file.sheet].append(file)
+    return [(pattern if len(parts) > 1 else parts[0].name, parts) for (pattern, _), parts in groups.items()]
 
 
-def _sample(pattern: str, file: DataFile, settings: ReadSettings) -> _Sample:
-    rows = next(read_table([file], (), settings, others=True)).head(_SAMPLE_ROWS)
-    cells = (cells for cells in rows if cells.name not in BOOKKEEPING and not cells.dtype.is_nested())
-    return _Sample(pattern, file.sheet, {column.name: as_value(column).drop_nulls() for column in cells})
-
-
-def _quoted(text: str | list[str]) -> str:
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _text_rows(file: DataFile, settings: ReadSettings) -> pl.DataFrame:
+    if file.suffix in STATISTICAL and not settings.encoding:  # a column that is not mapped is never decoded
+        settings = settings.model_copy(update={"encoding": "latin1"})
+    return pl.DataFrame(
+        [as_value(cells) for cells in first_rows(file, settings) if not cells.dtype.is_nested()]
+    )
 
 
 def _comment(text: str) -> str:
     return "# " + re.sub(r"[\x00-\x1f\x7f]", " ", text)
 
 
-def _sections(sample: _Sample) -> str:
-    """One file may feed several tables, as when each row is a stay with its patient's age and its codes."""
-    sections: list[str] = []
-    patient = _guess(sample, "patient_id", set())
-    taken = set(sample.used)
-    for table, (needed, optional) in _SHAPES.items() if patient else ():
-        claimed = set(taken)
-        lines = {name: line for name in (*needed, *optional) if (line := _guess(sample, name, claimed))}
-        if not _is_table(table, lines, needed, sample, bool(sections)):
-            continue
-        sample.used |= claimed
-        taken |= {
-            column
-            for column in claimed
-            if any(_quoted(column) in lines[name] for name in needed if name != "visit_id")
-        }
-        if table == "diagnoses" and re.search(
-            "proc|cpt|surg|operat", sample.pattern.lower() + lines["code"].lower()
-        ):
-            table = "procedures"
-        source = [
-            f"file = {_quoted(sample.pattern)}",
-            *([f"sheet = {_quoted(sample.sheet)}"] if sample.sheet else []),
+def _options(samples: list[_Sample], settings: ReadSettings) -> str:
+    given = settings.model_dump(include=set(ReadSettings.model_fields) - {"mapping"}, exclude_defaults=True)
+    lines = [f"{name} = {quoted(value)}" for name, value in given.items()]
+    if not settings.missing and any((cells == "?").any() for sample in samples for cells in sample.rows):
+        lines.append('missing = ["?"]  # guess: such cells were seen')
+    return "\n".join(lines)
+
+
+def _patient(sample: _Sample, samples: list[_Sample]) -> Guess | None:
+    if named := guess("patient_id", sample.rows, calendar=True):
+        return named
+    firsts = {squashed(name) for other in samples for name in other.rows.columns[:1]}
+    for cells in sample.rows:
+        name = squashed(cells.name)
+        alike = [
+            ids for other in samples for ids in other.rows if name in firsts and squashed(ids.name) == name
         ]
-        sections.append(
-            "\n".join([f"[[{table}]]  # guess: from its columns", *source, str(patient), *lines.values()])
-        )
-    unused = ", ".join(name for name in sample.columns if name not in sample.used or not sections)
-    if not sections:
-        return _comment(f"Not mapped: {sample.pattern}, with the columns {unused}")
+        if len(alike) > 1 and any(ids.is_unique().all() for ids in alike) and not is_dates(cells):
+            return Guess((cells.name,), "other tables have it too, and one has a row for each value")
+    if len(sample.files) >= _MANY_FILES:
+        return Guess((), "there are many numbered files", r"{ file_name = '(\d+)\D*$' }")
+    return None
+
+
+def _sections(sample: _Sample, patient: Guess | None, calendar: bool) -> str:
+    tables = _tables(sample, patient, calendar) if patient else {}
+    if not (patient and tables):
+        return _comment(f"Not mapped: {sample.pattern}, with the columns {', '.join(sample.rows.columns)}")
+    source = [f"file = {quoted(sample.pattern)}"]
+    source += [f"sheet = {quoted(sheet)}"] if (sheet := sample.files[0].sheet) else []
+    sections = []
+    for table, fields in tables.items():
+        lines = (found.line(name) for name, found in {"patient_id": patient, **fields}.items())
+        sections.append("\n".join([f"[[{table}]]  # guess: from its columns", *source, *lines]))
+    unused = ", ".join(cells.name for cells in sample.without(_columns({"": patient}, *tables.values())))
     return "\n\n".join(sections) + ("\n" + _comment(f"Columns not used: {unused}") if unused else "")
 
 
-def _is_table(
-    table: str, lines: dict[str, str], needed: tuple[str, ...], sample: _Sample, has_events: bool
-) -> bool:
+def _columns(*tables: Fields) -> set[str]:
+    return {column for fields in tables for found in fields.values() for column in found.columns}
+
+
+def _tables(sample: _Sample, patient: Guess, calendar: bool) -> dict[str, Fields]:
+    """One file may feed several tables, as when each row is a stay with its patient's age and its codes."""
+    tables: dict[str, Fields] = {}
+    taken = set(patient.columns)
+    for table, (needed, optional) in _SHAPES.items():
+        fields: Fields = {}
+        for name in (*needed, *optional):
+            if found := guess(name, sample.without(taken | _columns(fields)), calendar):
+                fields[name] = found
+        if _is_table(table, fields, sample, bool(tables)):
+            taken |= _columns({name: fields[name] for name in needed if name != "visit_id"})
+            about = f"{sample.pattern} {fields['code'].columns}".lower() if table == "diagnoses" else ""
+            tables["procedures" if re.search("proc|cpt|surg|operat", about) else table] = fields
+    if set(tables) <= {"patients"} and (wide := _wide_labs(sample, patient, tables, calendar)):
+        tables["labs"] = wide
+    return tables
+
+
+def _is_table(table: str, fields: Fields, sample: _Sample, has_events: bool) -> bool:
     if table == "patients":
-        return bool({"birth_date", "sex"} & set(lines)) or (
-            not has_events and bool({"age", "death_date"} & set(lines))
-        )
+        signs = {"birth_date", "sex"} | (set() if has_events else {"age", "death_date", "died"})
+        return bool(signs & set(fields))
     if table == "visits":
-        named = re.search("visit|encounter|admission|stay|episode", sample.pattern.lower())
-        ids = [cells for name, cells in sample.columns.items() if _quoted(name) in lines.get("visit_id", "")]
-        return bool(named and "start" in lines) or bool(
-            ids and ids[0].is_unique().all() and (not has_events or "start" not in lines)
-        )
-    return all(name in lines for name in needed)
+        if "start" in fields and re.search("visit|encounter|admission|stay|episode", sample.pattern.lower()):
+            return True
+        once_each = "visit_id" in fields and sample.rows[fields["visit_id"].columns[0]].is_unique().all()
+        return once_each and not (has_events and "start" in fields)
+    return all(name in fields for name in _SHAPES[table][0])
 
 
-def _guess(sample: _Sample, name: str, claimed: set[str]) -> str | None:
-    """A field's line, from the likeliest column whose cells fit it."""
-    for pattern in _NAMES[name]:
-        columns = [c for c in sample.columns if c not in claimed and re.fullmatch(pattern, squashed(c))]
-        if name == "code":
-            columns = [
-                c
-                for c in columns
-                if not re.search("date|time|desc|name|type|version|zip|post|payer", c.lower())
-            ]
-        readings = {c: reading for c in columns if (reading := _reading(name, sample.columns[c]))}
-        if readings:
-            chosen = list(readings) if name == "code" else list(readings)[:1]
-            claimed.update(chosen)
-            if name == "patient_id":
-                sample.used.update(chosen)
-            spec, why = readings[chosen[0]]
-            return f"{name} = {_quoted(chosen) if len(chosen) > 1 else spec}  # guess: {why}"
-    return None
+def _wide_labs(sample: _Sample, patient: Guess, tables: dict[str, Fields], calendar: bool) -> Fields:
+    """Columns of many distinct numbers. Those that are the same on all of a patient's rows describe the patient."""
+    claimed = _columns({"": patient}, *tables.values())
+    date = guess("date", sample.without(claimed), calendar)
+    ids = sample.rows[patient.columns[0]] if patient.columns else None
+    repeated = ids is not None and ids.is_duplicated().any()
+    if tables and not repeated:
+        return {}
 
-
-def _reading(name: str, cells: pl.Series) -> tuple[str, str] | None:
-    """How a column would be written as a field, and why; or None where its cells do not fit."""
-    column, values = _quoted(cells.name), set(cells.str.to_lowercase())
-    numeric = len(cells) > 0 and cells.cast(pl.Float64, strict=False).count() > 0.9 * len(cells)
-    if name in _TIMES:
-        return _time_reading(cells, numeric)
-    if name == "sex" and numeric:
-        meanings = {"male": '1 = "M", 0 = "F"', "female": '1 = "F", 0 = "M"'}.get(
-            squashed(cells.name).removeprefix("is")
-        )
-        if meanings and values <= {"0", "1"}:
-            return f"{{ column = {column}, values = {{ {meanings} }} }}", "from its name and values"
+    def varies(cells: pl.Series) -> bool:
         return (
-            column,
-            f'coded as numbers; write {{ column = {column}, values = {{ 1 = "?", 2 = "?" }} }} with F and M',
+            ids is None or not repeated or pl.DataFrame([ids, cells]).drop_nulls().n_unique() > ids.n_unique()
         )
-    if name == "died" and len(values) > 3:
-        return None
-    if name == "code":
-        shaped = (
-            cells.to_frame("code")
-            .select(bare(pl.col("code")).str.contains(f"{ICD9_SHAPE}|{ICD10_SHAPE}").mean())
-            .item()
-        )
-        return column, "its cells look like ICD codes" if (shaped or 0) > 0.8 else "from its name"
-    return column, "from its name"
 
-
-def _time_reading(cells: pl.Series, numeric: bool) -> tuple[str, str] | None:
-    column = _quoted(cells.name)
-    either = (parse_times(cells, Spelling(ReadSettings(date_order=order)), "") for order in ("dmy", "mdy"))
-    dates = max(times.count() for times in either)
-    named = re.search("date|birth|dob|dod|dt$", cells.name.lower())
-    if len(cells) and dates > 0.9 * len(cells) and (named or not numeric):
-        return column, "its cells are dates"
-    unit = next((unit for words, unit in _UNITS.items() if re.search(words, cells.name.lower())), None)
-    if numeric and unit and not re.search("num|count|los|length|in_?hospital", cells.name.lower()):
-        return (
-            f'{{ column = {column}, unit = "{unit}" }}',
-            f"numbers, taken as {unit} from each patient's day 0",
-        )
-    return None
+    tests = tuple(
+        cells.name
+        for cells in sample.without(claimed | set(date.columns if date else ()))
+        if is_numeric(cells) and cells.n_unique() >= _MEASURED_VALUES and varies(cells)
+    )
+    if not tests:
+        return {}
+    if date is None and not (calendar or repeated):
+        date = Guess((), "there is one row a patient, and no time", '{ value = 0, unit = "days" }')
+    fields = {"value": Guess(tests, "columns of numbers, each taken as a test", quoted(list(tests)))}
+    return fields | ({"date": date} if date else {})

@@ -1,11 +1,14 @@
 """The mapped layout: anyone's tables, read as a dataset.toml says."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import polars as pl
 
+from phenoloom.records.folder import PrivateFolder
 from phenoloom.records.schema import EXTRA
 from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.settings.reading import ReadSettings
@@ -26,14 +29,44 @@ from phenoloom.sources.feed import (
 )
 from phenoloom.sources.mapping_file import Field, MappingFile, Section
 from phenoloom.sources.statuses import statuses
-from phenoloom.sources.tables import files_name, read_table
+from phenoloom.sources.tables import files_name, read_table, tidied
 
 _HEADER, _CELL, _PLACE = "#header", "#cell", "#place"
 
 
 def dataset(extract: Extract, mapping: MappingFile, settings: ReadSettings) -> Dataset:
-    feeds = [_feed(section, _files(extract, section, mapping.name), settings) for section in mapping.sections]
+    sharing: dict[object, list[Section]] = defaultdict(list)
+    for section in mapping.sections:
+        sharing[section.rows.file, section.rows.sheet, section.rows.missing].append(section)
+    feeds = []
+    for sections in sharing.values():
+        source = _Source(_files(extract, sections[0], mapping.name), sections, settings)
+        feeds += [_feed(section, source) for section in sections]
     return Dataset("mapped", feeds, mapping.time_kind or "calendar")
+
+
+class _Source:
+    """Files that one or more sections read. They are parsed once, and kept on disk for the other sections."""
+
+    def __init__(self, files: list[DataFile], sections: list[Section], settings: ReadSettings) -> None:
+        missing = sections[0].rows.missing
+        self.settings = settings if missing is None else settings.model_copy(update={"missing": missing})
+        self.files = files
+        self._columns = [column for section in sections for column in section.columns]
+        self._folder = PrivateFolder() if len(sections) > 1 else None
+        self._kept: list[Path] = []
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        if self._kept:
+            yield from (pl.read_ipc(path.read_bytes()) for path in self._kept)
+            return
+        kept: list[Path] = []
+        for rows in read_table(self.files, self._columns, self.settings, required=self._columns):
+            if self._folder:
+                kept.append(self._folder.path / f"{len(kept)}.arrow")
+                rows.write_ipc(kept[-1])
+            yield rows
+        self._kept = kept
 
 
 def _files(extract: Extract, section: Section, mapping: str) -> list[DataFile]:
@@ -52,24 +85,19 @@ def _files(extract: Extract, section: Section, mapping: str) -> list[DataFile]:
     return list(files.values())
 
 
-def _feed(section: Section, files: list[DataFile], settings: ReadSettings) -> Feed:
+def _feed(section: Section, source: _Source) -> Feed:
     fields, selection = section.fields, section.rows
-    if selection.missing is not None:
-        settings = settings.model_copy(update={"missing": selection.missing})
-    columns = [column for field in fields.values() for column in (*field.column, *field.headers)]
-    columns += [*selection.where, *selection.where_any, *selection.unless]
-    if not columns:
-        raise InputError(f"[{section.table}] reads no column of {files_name(files)}. Name at least one.")
 
     def batches() -> Iterator[pl.DataFrame]:
         wide = max(1, *(len(field.wide) for field in fields.values()))
-        for rows in read_table(files, columns, settings, required=columns):
-            for part in _selected(rows, section).iter_slices(max(1, BATCH_ROWS // wide)):
-                yield _mapped(part, section, settings)
+        for rows in source.batches():
+            own = pl.DataFrame([cells for cells in rows if cells.name in (*section.columns, *BOOKKEEPING)])
+            for part in tidied(_selected(own, section), ()).iter_slices(max(1, BATCH_ROWS // wide)):
+                yield _mapped(part, section, source.settings)
 
     return Feed(
         section.table,
-        files_name(files),
+        files_name(source.files),
         _distinct(batches()) if selection.distinct else batches(),
         origins={name: field.column[0] for name, field in fields.items() if len(field.column) == 1},
         units={name: field.unit for name, field in fields.items() if field.unit},
@@ -86,8 +114,7 @@ def _distinct(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _among(cells: pl.Series, values: tuple[str, ...]) -> pl.Series:
-    text = as_text(cells).fill_null("")
-    return text.is_in(values) | text.str.strip_suffix(".0").is_in(values)
+    return as_text(cells).fill_null("").is_in([*values, *(f"{value}.0" for value in values)])
 
 
 def _selected(rows: pl.DataFrame, section: Section) -> pl.DataFrame:

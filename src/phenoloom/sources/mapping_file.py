@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
@@ -22,13 +23,9 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def _as_text(value: object) -> object:
-    return (
-        value
-        if isinstance(value, str | list | dict)
-        else str(value).lower()
-        if isinstance(value, bool)
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, list | dict) else str(value)
 
 
 Text = Annotated[str, BeforeValidator(_as_text)]
@@ -96,6 +93,12 @@ class Section:
     table: str
     rows: Selection
     fields: Mapping[str, Field]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those of its files that it reads."""
+        named = (column for field in self.fields.values() for column in (*field.column, *field.headers))
+        return [*named, *self.rows.where, *self.rows.where_any, *self.rows.unless]
 
 
 class _Top(_Strict):
@@ -180,7 +183,10 @@ def _section(table: str, entry: object, place: str) -> Section:
             raise InputError(
                 f'{place} needs `{name}`: add a line such as {name} = "the column that holds it".'
             )
-    return Section(table, rows, fields)
+    section = Section(table, rows, fields)
+    if not section.columns:
+        raise InputError(f"{place} reads no column of its file. Name at least one.")
+    return section
 
 
 def _wide_labs(fields: dict[str, Field], entry: dict[str, Any]) -> dict[str, Field]:

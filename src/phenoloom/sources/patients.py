@@ -51,12 +51,12 @@ def _ages(batch: Batch) -> tuple[pl.Series, pl.Series]:
 
     over = number(r"^(?:>|over|above) *(\d+)$") + 1
     at_least = pl.coalesce(number(r"^(?:>=|≥) *(\d+)$"), number(r"^(\d+) *(?:\+|(?:or|and) (?:older|over))$"))
-    band = r"^[\[(]?(\d+) *(?:-|–|to) *(\d+)[\])]?$"
+    band = r"^[\[(]?(\d+) *(?:-|–|to|,) *(\d+)[\])]?$"
     upper = number(band, 2) + (number(band, 2) % 5 == 4)  # 70-79 runs until 80
     plain = pl.lit(batch.numbers(text))
     # MIMIC-III and its copies move the age of those over 89 to about 300.
     bound = pl.coalesce(over, at_least, pl.when(plain.is_between(290, 320)).then(MASKED_AGE))
-    middle = (number(band) + upper) / 2
+    middle = pl.when(plain.is_null()).then((number(band) + upper) / 2)  # 41,5 is a number
     age, masked, banded = text.to_frame().select(
         age=pl.coalesce(bound, middle, plain), masked=bound.is_not_null(), banded=middle.is_not_null()
     )

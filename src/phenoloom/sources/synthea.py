@@ -16,8 +16,9 @@ _CODED: dict[str, str | pl.Expr] = {
     "label": "description",
 }
 _KINDS = dict.fromkeys(["ambulatory", "wellness", "urgentcare"], "outpatient")
-# Answers to surveys include the patient's address, and QALYs are the simulator's own accounts.
-_NO_MEASUREMENT = pl.col("code").is_in(["QALY", "DALY", "QOLS"]) | (
+_ADDRESS = "56799-0"  # a survey's question, which some releases file under laboratory
+# QALYs are the simulator's own accounts.
+_NO_MEASUREMENT = pl.col("code").is_in(["QALY", "DALY", "QOLS", _ADDRESS]) | (
     (pl.col("type") == "text") & ~pl.col("category").is_in(["laboratory", "vital-signs"]).fill_null(False)
 )
 _SOURCES: dict[str, tuple[str, dict[str, str | pl.Expr]]] = {

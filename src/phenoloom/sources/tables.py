@@ -11,7 +11,13 @@ import polars as pl
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import threads
 from phenoloom.settings.reading import ReadSettings
-from phenoloom.sources.binary_tables import BATCH_ROWS, parquet_batches, sheet_batches, statistical_batches
+from phenoloom.sources.binary_tables import (
+    BATCH_ROWS,
+    Choose,
+    parquet_batches,
+    sheet_batches,
+    statistical_batches,
+)
 from phenoloom.sources.cells import as_text, without
 from phenoloom.sources.databases import DatabaseTable
 from phenoloom.sources.dialects import dialect_of
@@ -22,6 +28,8 @@ from phenoloom.sources.small_files import Bundle, bundled
 from phenoloom.sources.text_tables import text_batches
 
 _BATCH_BYTES = 24 << 20
+_SAMPLE_ROWS = 1_000
+_STATISTICAL_ROWS = 4 * BATCH_ROWS  # each batch has to skip the rows before it
 
 
 def read_table(
@@ -41,15 +49,7 @@ def read_table(
 
     def batches(file: DataFile) -> Iterator[pl.DataFrame]:
         choose = partial(choose_columns, str(file), wanted=columns, required=required, others=others)
-        if isinstance(file, DatabaseTable):
-            return file.batches(columns, choose)
-        if file.suffix in PARQUET:
-            return parquet_batches(file, choose)
-        if file.suffix in WORKBOOKS:
-            return sheet_batches(file, columns, choose)
-        if file.suffix in STATISTICAL:
-            return statistical_batches(file, choose, settings.encoding)
-        return text_batches(file, columns, choose, settings.encoding)
+        return _batches(file, columns, choose, settings)
 
     def named(files: Iterable[DataFile]) -> Iterator[pl.DataFrame]:
         for file in files:
@@ -66,6 +66,29 @@ def read_table(
     return (
         table if threads() == 1 or any(isinstance(file, DatabaseTable) for file in files) else _ahead(table)
     )
+
+
+def _batches(
+    file: DataFile, columns: list[str], choose: Choose, settings: ReadSettings, size: int = _STATISTICAL_ROWS
+) -> Iterator[pl.DataFrame]:
+    if isinstance(file, DatabaseTable):
+        return file.batches(columns, choose)
+    if file.suffix in PARQUET:
+        return parquet_batches(file, choose)
+    if file.suffix in WORKBOOKS:
+        return sheet_batches(file, columns, choose)
+    if file.suffix in STATISTICAL:
+        return statistical_batches(file, choose, settings.encoding, size)
+    return text_batches(file, columns, choose, settings.encoding)
+
+
+def first_rows(file: DataFile, settings: ReadSettings, expected: Collection[str] = ()) -> pl.DataFrame:
+    """A sample of all a table's columns: the expected ones under the caller's spelling, and the rest as typed."""
+    choose = partial(choose_columns, str(file), wanted=expected, required=(), others=True)
+    for rows in _batches(file, list(expected), choose, settings, _SAMPLE_ROWS):
+        if rows.height:
+            break
+    return tidied(rows.head(_SAMPLE_ROWS), settings.missing).drop(BOOKKEEPING, strict=False)
 
 
 def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
@@ -110,17 +133,10 @@ def tidied(rows: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
 
 def header_of(file: DataFile, settings: ReadSettings, expected: Collection[str] = ()) -> list[str]:
     """A table's column names: the expected ones under the caller's spelling, and the rest as typed."""
-    if file.suffix in TEXT:
-        return list(
-            choose_columns(
-                str(file), dialect_of(file, expected, settings.encoding).header, expected, (), True
-            )
-        )
-    return [
-        name
-        for name in next(read_table([file], expected, settings, others=True)).columns
-        if name not in BOOKKEEPING
-    ]
+    if file.suffix not in TEXT:
+        return first_rows(file, settings, expected).columns
+    header = dialect_of(file, expected, settings.encoding).header
+    return list(choose_columns(str(file), header, expected, (), True))
 
 
 def table_feed(
