@@ -25,7 +25,7 @@ _FORMS = frozenset(
     """tablet tablets tab tabs capsule capsules cap caps caplet softgel pill solution soln sol suspension susp
     syrup elixir liquid injection injectable inj infusion drip bolus premix syringe prefilled auto-injector
     injector pen vial ampule ampoule bag cream ointment oint gel jelly lotion foam paste powder dry granules
-    packet sachet patch film spray drops drop inhaler inhalant inhalation inh aerosol metered dose mdi hfa neb
+    packet sachet patch film spray drops drop inhaler inhaled inhalant inhalation inh aerosol metered dose mdi hfa neb
     nebulizer nebuliser diskus suppository supp supps enema lozenge wafer rinse flush sprinkles implant ring
     system pack kit drug chewable disintegrating odt effervescent coated film-coated enteric enteric-coated ec
     extended delayed sustained immediate controlled modified prolonged release extended-release
