@@ -38,11 +38,11 @@ def group_table(variables: pl.DataFrame, groups: Array, least: int = 1) -> Group
     """
     sizes = np.bincount(groups)
     tests, cells = [], []
-    for column in _informative(variables, least):
+    for variable, column in _informative(variables, least):
         name, compare = ("Kruskal-Wallis", _numbers) if column.dtype.is_float() else ("chi-squared", _levels)
         effect, p, rows = compare(column, groups, sizes, least)
-        tests.append({"variable": column.name, "test": name, "effect": effect, "p": p})
-        cells += [{"variable": column.name, **row} for row in rows if row["size"]]
+        tests.append({"variable": variable, "test": name, "effect": effect, "p": p})
+        cells += [{"variable": variable, **row} for row in rows if row["size"]]
     table = pl.DataFrame(tests, schema=_TESTS)
     table = table.with_columns(q=pl.Series(benjamini_hochberg(table["p"].to_numpy())))
     return GroupTable(table, pl.DataFrame(cells, schema=_CELLS).fill_nan(None))
@@ -70,8 +70,9 @@ def merge_rare_levels(column: pl.Series, least: int, most: int = MOST_LEVELS) ->
     return pl.select(merged.alias(column.name)).to_series()
 
 
-def _informative(variables: pl.DataFrame, least: int) -> Iterator[pl.Series]:
-    for column in variables:
+def _informative(variables: pl.DataFrame, least: int) -> Iterator[tuple[str, pl.Series]]:
+    for named in variables:
+        column = named.alias("value")  # Polars would take a name such as "*" for a pattern.
         if column.dtype.is_numeric():
             column = column.cast(pl.Float64).fill_nan(None)
             if column.drop_nulls().is_in([0.0, 1.0]).all():
@@ -80,7 +81,7 @@ def _informative(variables: pl.DataFrame, least: int) -> Iterator[pl.Series]:
             column = merge_rare_levels(column, least)
         counts = column.drop_nulls().unique_counts().to_numpy()
         if counts.sum() - counts.max(initial=0) >= max(least, 1):
-            yield column
+            yield named.name, column
 
 
 def _numbers(

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from phenoloom.records.schema import EXTRA
+from phenoloom.records.schema import DAY_ZERO, EXTRA, TIME
 from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.seeds import text_keys
@@ -85,7 +85,9 @@ def read_wide(data: Any, settings: ReadSettings) -> Records:
         how="left",
         maintain_order="left",
     )
-    return records.with_columns(*found.select(*places))
+    # Each row describes one day, at which the patient has the stated age.
+    day = [pl.lit(DAY_ZERO, TIME).alias(name) for name in ("start", "end", "vital_end")]
+    return records.with_columns(*found.select(*places), *day)
 
 
 def results_in(cells: pl.Series, spelling: Spelling, where: str) -> pl.Series:
@@ -125,11 +127,12 @@ def _own_columns(rows: pl.DataFrame, settings: ReadSettings, name: str) -> list[
 
     def typed(cells: pl.Series) -> pl.Series:
         where = f"{name}, column {cells.name}"
+        cells = cells.alias(EXTRA + cells.name)  # Polars would take a bare "*" or "^a$" for a pattern.
         numbers = numbers_if_all(cells, spelling, where)
         if numbers is None and (text := as_value(cells)).str.contains("^[<>≤≥]").any():
             results = results_in(text, spelling, where)
             numbers = results if results.count() == text.count() else None
-        return (as_text(cells) if numbers is None else numbers).alias(EXTRA + cells.name)
+        return (as_text(cells) if numbers is None else numbers).alias(cells.name)
 
     spelling = Spelling(settings)
     for _ in range(2):  # A later column may settle how an earlier one is written.

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from phenoloom.evaluate.subgroups import Subgroups, find_subgroups
-from phenoloom.models.lloyd import fit_kmeans, squared_distances
+from phenoloom.evaluate.subgroups import Subgroups, assign, find_subgroups
+from phenoloom.models.lloyd import squared_distances, thorough_kmeans
 from phenoloom.models.ward import group_means
 from phenoloom.results.disclosure import is_small
 from phenoloom.runtime.arrays import Array
@@ -14,6 +14,8 @@ from phenoloom.settings.screen import ScreenSettings
 
 # Added to each direction's variance before it is evened out, so that near copies do not blow up noise.
 _RIDGE = 0.02
+# The rows on which decorrelated clusters are sought, and the centres that all their restarts may draw.
+_SAMPLE, _CENTRES = 16_000, 24
 
 
 class Layout(NamedTuple):
@@ -61,7 +63,10 @@ def decorrelated(z: Array, values: Array, k: int, settings: ScreenSettings) -> L
     """
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     metric = (axes / np.sqrt(variances.clip(0) + _RIDGE)) @ axes.T
-    clusters = fit_kmeans(z @ metric, k, settings.seed, restarts=16).labels
+    evened = z @ metric
+    clusters = assign(
+        evened, thorough_kmeans(evened[:_SAMPLE], k, settings.seed, max(1, _CENTRES // k)).centres
+    )
     if np.bincount(clusters, minlength=k).min() < settings.min_cell:
         return None
     return Layout(

@@ -107,13 +107,15 @@ def _fit_risk(
     fold = folds(sample.people["key"].to_numpy()[rows], FOLDS, settings.seed, "risk")
     z, values, label = (each[sample.learned] for each in (sample.z, sample.values, sample.label))
     layouts = [Layout(centres) for centres in clusters.by_k.values()]
-    layouts += filter(None, [decorrelated(z, values, max(clusters.by_k), settings)])
+    ends = sorted({min(clusters.by_k), max(clusters.by_k)})
+    layouts += filter(None, [decorrelated(z, values, k, settings) for k in ends])
     rules, losses = zip(
         *(best_rule(sample.z[rows], each, sample.label[rows], fold) for each in layouts), strict=True
     )
     plain = simplest(losses[: len(clusters.by_k)], errors=1.0)
     # Decorrelated clusters are harder to read, so they must be clearly better.
-    chosen = (plain, -1)[simplest([losses[plain], losses[-1]], errors=3.0)]
+    best = int(np.argmin([each.mean() for each in losses]))
+    chosen = (plain, best)[simplest([losses[plain], losses[best]], errors=3.0)]
     layout, rule = layouts[chosen], rules[chosen]
     rates = cluster_rates(layout.distances(z).argmin(axis=1), label, len(layout.centres), settings.min_cell)
     weights = model.preparation.pooled(values, partial(nearness, layout=layout, width=rule.width))

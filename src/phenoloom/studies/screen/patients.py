@@ -12,7 +12,7 @@ from phenoloom.cohorts.cohort import Cohort
 from phenoloom.evaluate.tracking import names_a_place
 from phenoloom.features.demographics import demographics
 from phenoloom.features.panel import Panel, admission_panel, column_panel
-from phenoloom.records.schema import EXTRA
+from phenoloom.records.schema import DAY_ZERO, EXTRA, TIME
 from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
@@ -74,7 +74,9 @@ def screened(
     if cohort.records.has("labs") and not (wanted and columns.issuperset(map(squashed, wanted))):
         return _at_admission(cohort, settings, admission_rule(cohort.records, rule))
     cohort = cohort.by_events(settings)
-    records = cohort.records.with_columns(pl.col("start").alias("admitted"))
+    undated = cohort.records.provenance.time_kind in ("none", "relative")
+    day = pl.coalesce("start", pl.lit(DAY_ZERO if undated else None, TIME))
+    records = cohort.records.with_columns(day.alias("admitted"))
     results = _described(records, wanted or ()) | _result_columns(records, settings, wanted, reserved)
     return Screened(Cohort(records, cohort.attrition), column_panel(results, len(records)), None)
 
