@@ -111,6 +111,9 @@ class Extractor:
         digits = words.str.extract(r"^([0-9.]+)$").cast(pl.Float64, strict=False)
         spelled = words.replace_strict(self.cues.words.numbers, default=digits, return_dtype=pl.Float64)
         values = spelled.to_numpy()[tokens.word]
+        # "twenty five"
+        tens = (digits.is_null() & (spelled >= 20)).fill_null(False).to_numpy()[tokens.word[:-1]]
+        values[1:] += np.where(tens & (values[1:] < 10), values[:-1], 0)
         numbers = np.flatnonzero(~np.isnan(values))
         cue = governing_cues(tokens.standing_for(numbers, NUMBER), terms, self.cues.time, bounds)
         unit = np.array([*(rule.value for rule in self.cues.time), None], dtype=float)[cue.group]

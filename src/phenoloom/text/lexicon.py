@@ -1,11 +1,12 @@
 """The phrases to look for in notes, each with the term that it stands for."""
 
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources.limits import NAME_CHARACTERS
@@ -18,6 +19,8 @@ Lexicon: TypeAlias = tuple[tuple[str, str], ...]
 LexiconSource: TypeAlias = str | PathLike[str] | Iterable[str] | Mapping[str, Iterable[str]]
 
 MAX_PHRASES = 1_000_000
+_TITLE_LINES = 20
+_FORMS = "A lexicon is a list of texts, a dict from each term to its phrases, or a file."
 
 
 @cache
@@ -29,21 +32,45 @@ def built_in_lexicon() -> Lexicon:
             term, _, phrases = line.partition(":")
             pairs += [(phrase.strip(), term) for phrase in (term, *phrases.split(",")) if phrase]
     own = {phrase.lower(): term for phrase, term in pairs}
+    ontology = hpo_phrases()
+    known = {*own, *(phrase.lower() for phrase, _ in ontology)}
+    # "Nausea and vomiting" is two findings.
+    single = [
+        pair
+        for pair in ontology
+        if " and " not in pair[0] or not known.issuperset(pair[0].lower().split(" and "))
+    ]
     # Where we file one of the ontology's names under a term, its synonyms follow it there.
-    return (*pairs, *((phrase, own.get(name) or name) for phrase, name in hpo_phrases()))
+    return (*pairs, *((phrase, own.get(name) or name) for phrase, name in single))
+
+
+def _listed(path: Path) -> list[str] | None:
+    """The terms of a file that lists one on each line, or all on one. None where it is a table."""
+    if path.suffix.lower() not in ("", ".txt", ".csv", ".tsv"):
+        return None
+    lines = [line.strip() for line in read_side_text(path).splitlines()]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    rows = [[cell.strip('" ') for cell in re.split("[,;\t|]", line)] for line in lines[:_TITLE_LINES]]
+    if any(cell.lower() == "term" for row in rows for cell in row):
+        return None
+    if len(rows) == 1:
+        return rows[0]
+    delimiters = "\t" if path.suffix.lower() in ("", ".txt") else "[,;\t|]"
+    return None if re.search(delimiters, "".join(lines)) else [line.strip('"') for line in lines]
 
 
 def _from_file(path: Path) -> list[tuple[str | None, str | None]]:
-    if path.suffix.lower() in ("", ".txt"):
-        lines = [line.strip() for line in read_side_text(path).splitlines()]
-        terms = [line for line in lines if line and not line.startswith("#")]
-        if not any("\t" in term for term in terms):
-            return [(term, term) for at, term in enumerate(terms) if at or term.lower() != "term"]
+    if (terms := _listed(path)) is not None:
+        return [(term, term) for term in terms]
     table = read_side_table(path, "term", optional=["phrase"])
     phrases = table["phrase" if "phrase" in table.columns else "term"]
     if (unnamed := phrases.filter(table["term"].is_null()).drop_nulls()).len():
         raise InputError(f"{path}: the phrase {unnamed[0]!r:.60} has no term. Give each row its term.")
     return [*zip(table["term"], table["term"], strict=True), *zip(phrases, table["term"], strict=True)]
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str) and not hasattr(value, "columns")
 
 
 def load_lexicon(source: LexiconSource | None) -> Lexicon | None:
@@ -54,12 +81,14 @@ def load_lexicon(source: LexiconSource | None) -> Lexicon | None:
     if isinstance(source, str | PathLike):
         where, pairs = str(source), _from_file(Path(source))
     elif isinstance(source, Mapping):
-        listed = {term: [more] if isinstance(more, str) else more for term, more in source.items()}
+        listed: dict[str, Any] = {term: more if _is_list(more) else [more] for term, more in source.items()}
         pairs = [(phrase, term) for term, more in listed.items() for phrase in (term, *more)]
-    else:
+    elif _is_list(source):
         pairs = [(term, term) for term in source]
+    else:
+        raise InputError(_FORMS)
     if not all(isinstance(text, str | None) for pair in pairs for text in pair):
-        raise InputError("A lexicon is a list of texts, a dict from each term to its phrases, or a file.")
+        raise InputError(_FORMS)
     # Punctuation around a phrase is how it was listed, and no part of it.
     cleaned = (
         (" ".join(phrase.split()).strip(',;:." '), term.strip()) for phrase, term in pairs if phrase and term

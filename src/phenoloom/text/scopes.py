@@ -38,7 +38,7 @@ def find_boundaries(tokens: Tokens, cues: Cues) -> Boundaries:
         marks[breaks.start[breaks.group == number]] = True
         ends[extent] = _count_before(marks)
     opening = tokens.among({"(", "["})
-    is_bracket = opening | tokens.among({")", "]"})
+    is_bracket = opening | tokens.among({")", "]"}) | (tokens.gap > Gap.NONE)  # no bracket outlasts its line
     brackets = _count_before(is_bracket)
     return Boundaries(ends, brackets, np.concatenate([[False], opening[is_bracket]])[brackets[1:]])
 

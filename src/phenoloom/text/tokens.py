@@ -126,7 +126,10 @@ def tokenise_notes(notes: pl.Series, joining: Collection[str]) -> Tokens:
         (length >= _WRAPPED_WORDS) | ((length >= 3) & ~lower[starts])
     )
     bulleted = described["bullet"].to_numpy()[tokens.word[ends]]
-    wrapped = (tokens.gap[ends] <= Gap.LINE) & ~bulleted & (runs_on | tokens.among(joining)[ends - 1])
+    answered = tokens.among({":", "?"})[np.maximum(ends - 2, starts)]  # as in "Fever: no"
+    wrapped = (
+        (tokens.gap[ends] <= Gap.LINE) & ~bulleted & ~answered & (runs_on | tokens.among(joining)[ends - 1])
+    )
     kept = np.ones(len(tokens), dtype=bool)
     kept[ends[wrapped & ~tokens.among({":"})[ends - 1]]] = False
     return tokens.keep(kept)

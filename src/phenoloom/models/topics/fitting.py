@@ -14,10 +14,10 @@ from phenoloom.runtime.shards import map_shards
 STARTS = 3
 TOLERANCE = {"pdm": 1e-4, "additive": 1e-4, "lda": 1e-3}
 MOST_SWEEPS = 300
-_TRIAL_SWEEPS = 4
-_ADDITIVE_SWEEPS = 25
+_TRIAL_SWEEPS = {"pdm": 4, "additive": 25, "lda": 4}
 _SAMPLE_CELLS_PER_TOPIC = {"pdm": 10_000, "additive": 10_000, "lda": 4_000}
 _FIRST_ROUNDS = 2
+_ROUNDING = 1e-6  # of sums in single precision
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def improve(table: CountTable, topics: Topics, amounts: Array, most_sweeps: int,
     for done in range(1, most_sweeps + 1):
         previous = score
         topics, score = sweep(table, topics, amounts)
-        if abs(score - previous) <= tolerance * max(table.observed.nnz, 1):
+        if abs(score - previous) <= max(tolerance * table.observed.nnz, _ROUNDING * abs(score)):
             return Fit(topics, amounts, score, done, True)
     return Fit(topics, amounts, score, most_sweeps, False)
 
@@ -55,8 +55,10 @@ def _trial(table: CountTable, residuals: Residuals, template: Topics, seed: int,
     else:
         ratios = residuals.random_ratios(len(template), rng)
         additive = replace(template, kind="additive")
-        ratios = started(residuals.damped, residuals, additive, ratios, _ADDITIVE_SWEEPS).topics.weights
-    return started(table, residuals, template, ratios, _TRIAL_SWEEPS)
+        ratios = started(
+            residuals.damped, residuals, additive, ratios, _TRIAL_SWEEPS["additive"]
+        ).topics.weights
+    return started(table, residuals, template, ratios, _TRIAL_SWEEPS[template.kind])
 
 
 def fit_topics(
