@@ -59,11 +59,13 @@ def recovery(folder, scale):
 def null(folder, scale):
     runs, found = round(200 * scale), {"pdm": [], "lda": []}
     for seed in range(runs):
-        # Two simulators take turns. In both, diagnoses and death follow age, and nothing else is planted.
-        if seed % 2:
+        # Three simulators take turns. In each, diagnoses and death follow age, and nothing else is planted.
+        if seed % 3 == 0:
             tables = population(patients=500, topics=0, diagnoses=80, seed=seed).tables
-        else:
+        elif seed % 3 == 1:
             tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed), seed)
+        else:  # a diagnosis or two a patient
+            tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed), seed)
         records = ph.read(tables)
         for model, results in found.items():
             result = ph.topics(records, model=model, seed=seed, quiet=True)
@@ -138,7 +140,7 @@ def whole_population(folder, scale):
         settings = TopicsSettings()
         study = studied(ph.read(data), settings, Draft("topics", settings))
         table = study.baseline.table(study.counts, "pdm")
-        fit_topics(table.sample(1, 0), Topics.blank("pdm", 2), 0)  # loads the kernels
+        fit_topics(table.view(np.arange(200)), Topics.blank("pdm", 2), 0)  # loads the kernels
         _, fit = timed(lambda table=table: fit_topics(table, Topics.blank("pdm", 20), 0))
         recurring = json.loads((folder / "out" / "summary.json").read_text())["metrics"]["stable_factors"]
         rows.append(

@@ -10,9 +10,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import phenoloom as ph
+from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.simulate import SimulateSettings
 from phenoloom.simulate.population import simulate
+from phenoloom.studies.topics.together import co_occurrence
 from tests.leaks import leaks
 from tests.planted_counts import plant, plant_illnesses
 from tests.planted_diagnoses import as_tables, disease_groups, recovered
@@ -103,6 +105,22 @@ def test_nothing_is_found_where_nothing_was_planted():
     ]
     assert not any(result.metrics["stable"] or result.metrics["stable_factors"] for result in results)
     assert sum(result.metrics["survival_p"] < 0.05 for result in results) <= 1
+
+
+def test_topics_that_recur_only_because_records_are_short_are_not_called_stable():
+    result = ph.topics(
+        as_tables(plant(4000, 12, 1, total=1.5)), topics=2, subgroups=2, period=100, quiet=True
+    )
+    assert not result.metrics["stable"] and not result.metrics["stable_factors"]
+
+
+def test_co_occurrence_is_standard_normal_for_independent_diseases_however_they_repeat():
+    scores = []
+    for seed in range(60):
+        null = plant(500, 12, 1, total=8, dispersion=1, seed=seed)
+        table = CountTable.of(null.counts, null.expected.astype(np.float32))
+        scores.append(co_occurrence(table, np.random.default_rng(seed).normal(size=(2, 12))))
+    assert abs(np.mean(scores)) < 0.5 and 0.7 < np.std(scores) < 1.3
 
 
 def test_nothing_private_leaves(first, saved):

@@ -30,6 +30,7 @@ from phenoloom.vocab.grouping import Grouping
 
 COUNTED = ("diagnoses",)
 HAS_DIAGNOSIS = "Has a modelled diagnosis during follow-up"
+_FEW_DISEASES = 5
 _FEWEST_VARIABLES = 4
 _FEWEST_PATIENTS = 10
 
@@ -91,7 +92,13 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
         raise Unsupported("There are too few patients with a diagnosis to find topics.")
     draft.facts["counts"] = {"unit": unit, "grouping": grouping.name, "variables": len(variables)}
     caution_about_exposure(draft, cohort.records, unit)
-    return Studied(described, cohort, counts.rows(informative), training, baseline, codes)
+    counts = counts.rows(informative)
+    if np.median(np.diff(counts.observed.indptr)) < _FEW_DISEASES:
+        draft.warn(
+            f"Most patients have fewer than {_FEW_DISEASES} different diseases. Their shares and subgroups then do "
+            "little more than restate those diseases, and keep a trace of age and sex."
+        )
+    return Studied(described, cohort, counts, training, baseline, codes)
 
 
 def source_population(records: Records, settings: CohortSettings) -> Records:

@@ -13,6 +13,7 @@ from phenoloom.studies.parts.subgroups import subgroups_finding
 from phenoloom.studies.parts.survival import survival_findings
 from phenoloom.studies.parts.tracking import tracking_finding
 from phenoloom.studies.topics.choice import RECURS
+from phenoloom.studies.topics.together import LEAST_Z
 
 MODEL_NAMES = {"pdm": "PDM", "lda": "LDA", "additive": "Additive model"}
 _IN_A_SENTENCE = {"pdm": "the PDM", "lda": "LDA", "additive": "the additive model"}
@@ -60,9 +61,7 @@ def _patients(result: ResultData) -> str:
 
 def _topics(result: ResultData) -> Finding:
     topics = result.tables["topics"]
-    stable = (
-        topics.filter(pl.col("recurrence") >= RECURS) if "recurrence" in topics.columns else topics.clear()
-    )
+    stable = topics.filter("stable")
     largest = (
         (stable if stable.height else topics)
         .sort("share", descending=True, maintain_order=True)
@@ -82,6 +81,12 @@ def recurrence(result: ResultData) -> Finding:
     if stable is None:
         return Finding(
             "There are too few patients to check whether the topics recur. They may be chance.", "caution"
+        )
+    if result.metrics.get("co_occurrence_z", LEAST_Z) < LEAST_Z:
+        return Finding(
+            "The topics are not shown to be real: in patients held out from a fit, their diseases meet no more often "
+            "than by chance. Do not interpret them.",
+            "caution",
         )
     mean = result.metrics["recurrence"]
     how = f"when two halves of the patients are analysed apart (mean correlation {mean:.2f}; {RECURS} is the bar)"
@@ -105,7 +110,7 @@ def companions(result: ResultData) -> Finding | None:
     table = table.filter(index_variable=table["index_variable"][0])
     topic = result.tables["topics"].row(table["factor"][0] - 1, named=True)
     text = f"“{table['index_label'][0]}” shares its topic with {listing(f'“{label}”' for label in table['label'][:4])}."
-    if (topic.get("recurrence") or 0) >= RECURS:
+    if topic["stable"]:
         return Finding(text)
     return Finding(f"{text} That topic was not shown to recur.", "caution")
 

@@ -4,6 +4,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
 from phenoloom.studies.topics.choice import RECURS
 from phenoloom.studies.topics.patient_sections import landmark_text
+from phenoloom.studies.topics.together import LEAST_Z
 
 _PAPER = (
     "Wang Y, et al. Unsupervised machine learning for the discovery of latent disease clusters and patient "
@@ -94,6 +95,7 @@ def _fit(result: ResultData) -> str:
     if "recurrence" in metrics:
         text += (
             " The model was fitted again to two disjoint halves of the patients; a topic recurred where its two "
-            f"counterparts correlated at {RECURS} or more, as {metrics['stable_factors']} did."
+            f"counterparts correlated at {RECURS} or more, provided that topics from one half predicted which "
+            f"diseases met in the other (z ≥ {LEAST_Z:g}). Topics that recurred: {metrics['stable_factors']}."
         )
     return text

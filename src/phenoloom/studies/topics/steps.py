@@ -16,6 +16,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.runtime.progress import step
 from phenoloom.runtime.seeds import keyed_uniform
+from phenoloom.runtime.shards import one_blas_thread
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.topics.choice import RECURS, choose_topics, recurrence
 from phenoloom.studies.topics.cohort import COUNTED, Studied, studied
@@ -25,6 +26,7 @@ from phenoloom.studies.topics.landmark import add_study_survival, landmark_years
 from phenoloom.studies.topics.model import TopicModel
 from phenoloom.studies.topics.patients import add_found_subgroups, describe_patients
 from phenoloom.studies.topics.rival import add_rival
+from phenoloom.studies.topics.together import LEAST_Z, held_out_co_occurrence
 
 # The halves are drawn from at most this many patients, which is plenty to show any topic that recurs.
 _MOST_HALVED = 40_000
@@ -37,6 +39,7 @@ def attrition(records: Records, settings: TopicsSettings) -> tuple[Step, ...]:
         return select(records, settings, COUNTED).attrition
 
 
+@one_blas_thread()
 def run(records: Records, settings: TopicsSettings) -> Draft:
     draft = Draft("topics", settings, records)
     step("Counting diagnoses, and those expected from age and sex")
@@ -106,30 +109,29 @@ def _add_recurrence(
     """Returns the reason, if there is one, to call no subgroups of these topics stable."""
     keys = study.cohort.records.patients["key"].to_numpy()[study.training][:_MOST_HALVED]
     draws = keyed_uniform(keys, settings.seed, "halves")
+    halved, half = table.view(np.arange(len(keys))), draws < np.median(draws)
     columns: dict[str, Array] = {}
     with draft.part("The check that topics recur"):
-        halved = table.view(np.arange(len(keys)))
-        columns["recurrence"] = recurrence(
-            halved, topics, draws < np.median(draws), settings.seed, settings.starts
-        )
+        columns["recurrence"] = recurrence(halved, topics, half, settings.seed, settings.starts)
     if not study.training.all():
         with draft.part("The check in held-out patients"):
             everyone = study.baseline.table(study.counts, settings.model)
             columns["recurrence_held_out"] = recurrence(
                 everyone, topics, study.training, settings.seed, settings.starts
             )
-    draft.table(
-        "topics",
-        draft.tables["topics"].with_columns(**{name: each.round(3) for name, each in columns.items()}),
-    )
-    draft.metrics["stable"] = False
-    if "recurrence" not in columns:
-        return "there are too few patients to check that the topics recur"
-    agreement = columns["recurrence"]
-    draft.metrics |= {"recurrence": agreement.mean(), "stable_factors": int((agreement >= RECURS).sum())}
-    return (
-        None if agreement.mean() >= RECURS else "the topics do not recur in separate halves of the patients"
-    )
+    recurs, doubt = np.zeros(len(topics), bool), "there are too few patients to check that the topics recur"
+    if "recurrence" in columns:
+        recurs, mean = columns["recurrence"] >= RECURS, columns["recurrence"].mean()
+        doubt = "" if mean >= RECURS else "the topics do not recur in separate halves of the patients"
+        if recurs.any():
+            draft.metrics["co_occurrence_z"] = z = held_out_co_occurrence(halved, topics, half, settings.seed)
+            if z < LEAST_Z:
+                recurs[:], doubt = False, "the topics' diseases meet in patients no more often than by chance"
+        draft.metrics |= {"recurrence": mean, "stable_factors": int(recurs.sum())}
+    rounded = {name: each.round(3) for name, each in columns.items()}
+    draft.table("topics", draft.tables["topics"].with_columns(**rounded, stable=recurs))
+    draft.metrics["stable"] = False  # until subgroups are found that are
+    return doubt or None
 
 
 def _ids(cohort: Records, training: Array) -> pl.DataFrame:

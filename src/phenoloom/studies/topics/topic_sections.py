@@ -88,7 +88,7 @@ def _entry(result: ResultData, topic: dict[str, Any], leading: pl.DataFrame, lda
         (label, weight, f"{weight:.1%}" if lda else f"{figure(weight)}×")
         for label, weight in leading.select("label", "weight").iter_rows()
     ]
-    flags = ["Not checked"] if agreement is None else [] if agreement >= RECURS else ["Does not recur"]
+    flags = [] if topic["stable"] else ["May be chance"]
     return Entry(result.name("factor", topic["factor"]), note, bars, flags=flags)
 
 
