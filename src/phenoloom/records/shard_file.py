@@ -110,14 +110,19 @@ class ShardWriter:
 
         Events at the same time keep the order in which they are given.
         """
-        core = pl.DataFrame(schema={"numeric_value": pl.Float32, "text_value": pl.String})
         facts = _patient_rows(patients).cast({"code": self._words})
-        parts = [core, facts.with_columns(table=self._repeated("patients", facts.height))]
+        parts = [facts.with_columns(table=self._repeated("patients", facts.height))]
         parts += [self._event_rows(table, events) for table, events in tables.items()]
         rows = pl.concat(parts, how="diagonal", rechunk=True).sort("patient", "time", maintain_order=True)
         own = pl.Categorical(pl.Categories.random())
         ids = patients.select("subject_id", pl.col("patient_id").cast(own))[rows["patient"]]
-        rows = rows.hstack(ids).select(*MEDS_COLUMNS, pl.exclude("patient", *MEDS_COLUMNS))
+        value = pl.col("value") if "value" in rows.columns else pl.lit(None)
+        texts = (name for name in ("text_value", "text") if name in rows.columns)
+        rows = rows.hstack(ids).with_columns(
+            numeric_value=value.cast(pl.Float32),
+            text_value=pl.coalesce(*texts, None).cast(pl.String),
+        )
+        rows = rows.select(*MEDS_COLUMNS, pl.exclude("patient", *MEDS_COLUMNS))
         rows.write_parquet(path, compression="lz4", statistics=False, metadata=_meds_types(rows))
 
     def _repeated(self, word: str, rows: int) -> pl.Series:
@@ -129,6 +134,4 @@ class ShardWriter:
             rows = rows.drop(ENTRY).hstack(self._entries[table][events[ENTRY]])
         else:
             rows = rows.with_columns(code=self._repeated(_PREFIXES[table], rows.height))
-        if table == "labs":
-            rows = rows.with_columns(numeric_value=pl.col("value").cast(pl.Float32), text_value="text")
         return rows.with_columns(table=self._repeated(table, rows.height))

@@ -16,6 +16,7 @@ class Spill:
         self.folder = folder
         self.files: dict[str, list[Path]] = defaultdict(list)
         self.rows: Counter[str] = Counter()
+        self.filled: dict[str, set[str]] = defaultdict(set)  # the columns that hold any value
 
     def add(self, table: str, events: pl.DataFrame) -> None:
         """Keep a batch, which is in the order of its `key`."""
@@ -28,6 +29,7 @@ class Spill:
         )
         self.files[table].append(path)
         self.rows[table] += events.height
+        self.filled[table].update(column.name for column in events if column.count())
 
     def read(self, table: str, first: int, last: int) -> pl.DataFrame:
         """The events whose key lies from `first` to `last`."""

@@ -19,6 +19,7 @@ from phenoloom.runtime.shards import map_shards
 SHARD_EVENTS = 500_000
 _SHIFTED_YEAR = 2090  # where most records end later than this, they were moved to hide the patients
 _NOTE_WEIGHT = 50  # a note takes the memory of this many other events
+_NOT_COLUMNS = {"patient_id", "code", "system", "unit"}  # `patient` and ENTRY stand for them
 
 Tally = Counter[tuple[str, str]]  # rows, by table and reason
 # Gives spilled events the columns of their table, by what is known only once all the data has been seen.
@@ -102,15 +103,17 @@ def _events_of(patients: pl.DataFrame, spill: Spill, finish: Finish) -> tuple[di
         if not spill.rows[table]:
             continue
         events = finish(table, spill.read(table, keys[0], keys[-1]))
+        # A column that is empty in the whole dataset is not stored.
+        stored = {"time", *(schema if table == "visits" else spill.filled[table])} - _NOT_COLUMNS
         columns = [
             (pl.col(name) if name in events.columns else pl.lit(None, dtype)).alias(name)
             for name, dtype in schema.items()
-            if name not in ("patient_id", "code", "system", "unit")
+            if name in stored
         ]
         columns[1:1] = [pl.col(ENTRY)] if ENTRY in events.columns else []  # after `time`, for the sort
         extras = sorted(name for name in events.columns if name.startswith(EXTRA))
         events = events.select(keys.search_sorted(events["key"]).alias("patient"), *columns, *extras)
-        if table != "visits" and "visits" in tables and events["visit_id"].count():
+        if table != "visits" and "visits" in tables and "visit_id" in stored:
             events, noticed[table, "names a visit that this patient does not have"] = _link(
                 table, events, tables["visits"]
             )

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 import polars as pl
@@ -92,8 +91,7 @@ def first_rows(file: DataFile, settings: ReadSettings, expected: Collection[str]
 
 
 def _ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    """From the third batch on, each is parsed while the caller works on the one before."""
-    yield from islice(batches, 1)
+    """Each batch is parsed while the caller works on the one before."""
     with ThreadPoolExecutor(1, thread_name_prefix="phenoloom-parser") as parser:
         rows = next(batches, None)
         while rows is not None:
@@ -125,10 +123,17 @@ def tidied(rows: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
         rows = rows.with_columns(without(column, as_text(column).is_in(missing)) for column in plain)
     empty = rows[REJECT].is_null() if REJECT in rows.columns else pl.repeat(True, rows.height, eager=True)
     for column in cells:
+        if column.dtype == pl.String and not column.has_nulls() and _starts_visibly(column):
+            return rows
         empty &= (as_text(column) if column.dtype == pl.String else column).is_null()
         if not empty.any():
             return rows
     return rows.filter(~empty)
+
+
+def _starts_visibly(cells: pl.Series) -> bool:
+    """Whether every cell starts with a visible ASCII character, which is quicker to see than its padding."""
+    return "!" <= str(cells.min()) <= str(cells.max()) < "\x7f"
 
 
 def header_of(file: DataFile, settings: ReadSettings, expected: Collection[str] = ()) -> list[str]:
