@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from phenoloom.api import *  # noqa: F403
     from phenoloom.records.store import Records as Records
     from phenoloom.runtime.errors import InputError as InputError
+    from phenoloom.studies.journeys.similar import similar_stays as similar_stays
     from phenoloom.studies.result import Result as Result
     from phenoloom.text.extraction import extract_terms as extract_terms
 
@@ -20,6 +21,7 @@ _MODULES = {
     "signatures terms topics",
     "records.store": "Records",
     "runtime.errors": "InputError",
+    "studies.journeys.similar": "similar_stays",
     "studies.result": "Result",
     "text.extraction": "extract_terms",
 }

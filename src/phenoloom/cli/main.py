@@ -33,8 +33,7 @@ def main(arguments: list[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")  # A Windows pipe cannot encode every name.
     try:
         name, values = parse(sys.argv[1:] if arguments is None else arguments)
-        if str(values.get("jobs")).isdigit() and int(values["jobs"]) > 0:
-            os.environ.setdefault("POLARS_MAX_THREADS", values["jobs"])  # Polars reads it on import.
+        _set_native_threads(values.get("jobs", ""))
         from phenoloom.cli.actions import perform
 
         return perform(name, values)
@@ -54,6 +53,16 @@ def main(arguments: list[str] | None = None) -> int:
         if error.filename is None:
             raise
         return _refuse(f"Cannot use {error.filename}: {error.strerror}.")
+
+
+def _set_native_threads(jobs: str) -> None:
+    """Libraries read these when they are imported."""
+    if jobs.isdecimal() and 0 < int(jobs[:9]) < (os.cpu_count() or 1):
+        for name in ("POLARS_MAX_THREADS", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"):
+            os.environ.setdefault(name, jobs)
+    # Their idle threads would otherwise spin, and take cores from ours.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 def _refuse(message: str) -> int:

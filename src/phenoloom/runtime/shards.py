@@ -45,6 +45,8 @@ def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[N
     outer = _workers.get()
     with ExitStack() as stack:
         client = stack.enter_context(_connect(scheduler)) if scheduler else outer.client
+        if jobs:
+            stack.enter_context(_native_pools(len(sys.modules)).limit(limits=min(jobs, _CORES)))
         token = _workers.set(_Workers(jobs or outer.threads, client))
         stack.callback(_workers.reset, token)
         yield
@@ -96,9 +98,8 @@ def one_blas_thread() -> Iterator[None]:
 
 
 def _task(function: Callable[[T], R], item: T, abandoned: Event | None = None) -> R:
-    _workers.set(
-        _Workers(1, None, abandoned)
-    )  # Nested maps run in place, so a full pool cannot wait on itself.
+    # Nested maps run in place, so a full pool cannot wait on itself.
+    _workers.set(_Workers(1, None, abandoned))
     # OpenMP's limit belongs to each thread; BLAS's belongs to the process, and the caller holds it.
     with _native_pools(len(sys.modules)).limit(limits=1, user_api="openmp"):
         return function(item)

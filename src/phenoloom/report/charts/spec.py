@@ -31,7 +31,13 @@ CONFIG = {
         "tickColor": MUTED,
     },
     "axisQuantitative": {"tickCount": 6},
-    "legend": {"labelFontSize": 12, "labelLimit": 300, "titleFontWeight": "normal", "titleColor": MUTED},
+    "legend": {
+        "symbolOpacity": 1,
+        "labelFontSize": 12,
+        "labelLimit": 300,
+        "titleFontWeight": "normal",
+        "titleColor": MUTED,
+    },
     "header": {"labelFontSize": 12, "labelFontWeight": "bold", "labelAnchor": "start", "labelLimit": 420},
 }
 

@@ -86,7 +86,10 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
         return None
     hazards = result.tables["hazard_ratios"].with_columns(
         result.named("subgroup"),
-        pl.when("reference").then(1.0).otherwise("hazard_ratio").alias("hazard_ratio"),
+        *(
+            pl.when("reference").then(1.0).otherwise(name).alias(name)
+            for name in ("hazard_ratio", "hazard_ratio_low", "hazard_ratio_high")
+        ),
     )
     blocks = list(before)
     if "survival_curves" in result.tables:
