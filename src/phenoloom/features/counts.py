@@ -181,12 +181,16 @@ def _person_years(people: pl.DataFrame) -> sparse.csr_array:
     )
     years = np.nan_to_num(last + 1 - first).clip(0) / DAYS_PER_YEAR
     entry = np.nan_to_num((first - born) / DAYS_PER_YEAR)
-    edges = np.concatenate([[-np.inf], np.arange(1, AGES), [np.inf]])
-    lived = np.diff(np.clip(edges - entry[:, None], 0, years[:, None]), axis=1)
-    unknown = np.isnan(born)
-    lived = np.column_stack([lived * ~unknown[:, None], years * unknown])
-    row, age = np.nonzero(lived)
-    return _added_up(row, sex[row] * STRATA[1] + age, (len(sex), STRATA[0] * STRATA[1]), lived[row, age])
+    youngest, oldest = (
+        np.where(np.isnan(born), AGES, age.clip(0, AGES - 1)).astype(np.int64)
+        for age in (entry, entry + years)
+    )
+    ages = (oldest - youngest + 1) * (years > 0)
+    row = np.repeat(np.arange(len(sex)), ages)
+    age = youngest[row] + np.arange(len(row)) - np.repeat(ages.cumsum() - ages, ages)
+    opens = np.where(age == youngest[row], 0, age - entry[row])
+    closes = np.where(age == oldest[row], years[row], age + 1 - entry[row])
+    return _added_up(row, sex[row] * STRATA[1] + age, (len(sex), STRATA[0] * STRATA[1]), closes - opens)
 
 
 def undated_share(records: Records) -> float:

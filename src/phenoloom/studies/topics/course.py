@@ -137,9 +137,8 @@ def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
     table = table.filter(pl.col("patients").sum().over("period") > 0).with_columns(
         share=(pl.col("patients") / pl.col("patients").sum().over("period", "from")).round(2)
     )
-    draft.table(
-        "flow", table, Counts("patients", sums=[["period", "from"], ["period", "to"]], derived=["share"])
-    )
+    for part in table.partition_by("period", maintain_order=True):
+        draft.table("flow", part, Counts("patients", sums=[["from"], ["to"]], derived=["share"]), append=True)
     stayed, patient = first == second, moves["patient_id"].rank("dense").to_numpy().astype(np.int64)
     if not is_small(np.array([stayed.sum(), (~stayed).sum()]), draft.min_cell).any():
         share = proportion(stayed, np.ones(len(stayed)), patient)

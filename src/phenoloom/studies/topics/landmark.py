@@ -6,7 +6,7 @@ import polars as pl
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.evaluate.cox import adjusted_hazards
 from phenoloom.evaluate.smallest_p import adjusted_smallest_p
-from phenoloom.evaluate.subgroups import Subgroups, assign
+from phenoloom.evaluate.subgroups import Subgroups
 from phenoloom.evaluate.survival import log_rank, survival_from
 from phenoloom.features.counts import diagnosis_counts, is_undated
 from phenoloom.features.demographics import demographics
@@ -21,7 +21,7 @@ from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.parts.subgroups import METHOD_NAMES
 from phenoloom.studies.parts.survival import add_survival
 from phenoloom.studies.topics.cohort import COUNTED, Studied
-from phenoloom.studies.topics.model import TopicModel, scored
+from phenoloom.studies.topics.model import TopicModel, scored, subgroups
 
 
 def part_of_follow_up(records: Records, share: float) -> float:
@@ -75,7 +75,7 @@ def outcomes(early: Records, shares: Array, centres: Array) -> pl.DataFrame:
     return demographics(patients, pl.col("cutoff")).with_columns(
         patients["years"],
         patients["died"],
-        subgroup=pl.Series(assign(shares[known], centres) + 1, dtype=pl.Int32),
+        subgroups(shares[known], centres),
     )
 
 

@@ -13,6 +13,7 @@ from phenoloom.models.topics.table import CountTable, FactoredRows
 from phenoloom.records.store import Records, Shard
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.shards import blocks
 from phenoloom.vocab.grouping import Grouping
 
 
@@ -58,7 +59,7 @@ class TopicModel:
         """The ids, then factor_1 to factor_K and the subgroup, from 1."""
         columns = [pl.Series(f"factor_{k}", share) for k, share in enumerate(shares.T, 1)]
         if self.centres is not None:
-            columns.append(pl.Series("subgroup", assign(shares, self.centres) + 1, pl.Int32))
+            columns.append(subgroups(shares, self.centres))
         return ids.hstack(columns)
 
     def saved(self) -> SavedModel:
@@ -92,6 +93,12 @@ class TopicModel:
 def scored(shares: Array) -> Array:
     """Which rows have shares."""
     return np.asarray(~np.isnan(shares[:, 0]))
+
+
+def subgroups(shares: Array, centres: Array) -> pl.Series:
+    """From 1. In blocks, as `assign` makes a copy of twice the size."""
+    parts = [assign(shares[rows], centres) for rows in blocks(len(shares), 50_000)]
+    return pl.Series("subgroup", np.concatenate([np.empty(0, int), *parts]) + 1, pl.Int32)
 
 
 def _score(model: TopicModel, shard: Shard) -> tuple[Array, Array]:
