@@ -2,7 +2,7 @@
 
 Every library's topics are scored by the same code on the same unseen rows. A peer is scored after each of its
 steps, off the clock, and stops as soon as it comes within `TOLERANCE` of ours: no user could stop it sooner.
-Building its corpus is off the clock too. `python -m benchmarks.lda 5000` runs on fewer rows.
+Building its corpus is off the clock too. `python -m benchmarks.lda 5000 tomotopy` runs fewer rows and one peer.
 """
 
 import sys
@@ -78,7 +78,7 @@ def race(step, weights, test, goal, limit):
     return spent, best
 
 
-def compare(title, counts):
+def compare(title, counts, peers):
     train, test = counts[TEST_ROWS:], counts[:TEST_ROWS]
     fit = partial(LDA(TOPICS, random_state=0).fit, sparse.csr_array(train))
     model, seconds = timed(fit, repeats=3)
@@ -88,17 +88,20 @@ def compare(title, counts):
     tracemalloc.stop()
     score = completion(model.components_, test)
     rows = [{"library": "phenoloom", "seconds": seconds, "held-out": f"{score:.4f}", "peak MB": peak}]
-    for name, steps in PEERS.items():
-        spent, best = race(*steps(train), test, score - TOLERANCE, PATIENCE * seconds)
+    for name in peers:
+        spent, best = race(*PEERS[name](train), test, score - TOLERANCE, PATIENCE * seconds)
         ratio = f"{'' if best >= score - TOLERANCE else 'over '}{spent / seconds:.1f}"
         rows.append({"library": name, "seconds": spent, "held-out": f"{best:.4f}", "times ours": ratio})
     print_table(f"LDA, {title}: {len(train):,} x {VARIABLES}, {TOPICS} topics", rows)
 
 
-def main(rows=20_000):
-    compare("drawn from LDA", plant_documents(rows + TEST_ROWS, VARIABLES, TOPICS)[0])
-    compare("planted illnesses", plant_illnesses(rows + TEST_ROWS, VARIABLES, TOPICS, total=150).counts)
+def main(rows=20_000, *peers):
+    rows, peers = int(rows), peers or PEERS
+    compare("drawn from LDA", plant_documents(rows + TEST_ROWS, VARIABLES, TOPICS)[0], peers)
+    compare(
+        "planted illnesses", plant_illnesses(rows + TEST_ROWS, VARIABLES, TOPICS, total=150).counts, peers
+    )
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -8,6 +8,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import polars as pl
+
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources.limits import NAME_CHARACTERS
 from phenoloom.sources.side_table import read_side_table, read_side_text
@@ -105,12 +107,14 @@ def load_lexicon(source: LexiconSource | None) -> Lexicon | None:
 
 def plurals(phrases: Iterable[str], endings: Mapping[str, str]) -> list[str]:
     """Each phrase with its longest known ending replaced. An abbreviation of one or two letters has none."""
-    longest_first = sorted(endings, key=len, reverse=True)
-
-    def plural(phrase: str) -> str:
-        for ending in longest_first:
-            if len(phrase) > 2 and phrase.endswith(ending):
-                return phrase.removesuffix(ending) + endings[ending]
-        return ""
-
-    return [plural(phrase.lower()) for phrase in phrases]
+    phrase = pl.col("phrase").str.to_lowercase()
+    longest_first = [
+        pl.when(phrase.str.ends_with(ending)).then(phrase.str.strip_suffix(ending) + endings[ending])
+        for ending in sorted(endings, key=len, reverse=True)
+    ]
+    plural = (
+        pl.when(phrase.str.len_chars() > 2)
+        .then(pl.coalesce(*longest_first, pl.lit("")))
+        .otherwise(pl.lit(""))
+    )
+    return pl.DataFrame({"phrase": list(phrases)}).select(plural).to_series().to_list()
