@@ -131,8 +131,10 @@ def _column_concerns(records: Records) -> Iterator[Concern]:
     for name, column in numbers.items():
         if (tally := tally_column(column.to_numpy())).rows.size:
             yield from value_concerns(Test("patients", name, None, tally))
-    counts = {name: column.count() for name, column in numbers.items()}
-    yield from copied_values("patients", pl.DataFrame(numbers), {name: name for name in numbers}, counts)
+    # Under their stored names, since Polars would take a bare "*" for a pattern.
+    names = {column.name: name for name, column in numbers.items()}
+    counts = {column.name: column.count() for column in numbers.values()}
+    yield from copied_values("patients", pl.DataFrame(list(numbers.values())), names, counts)
 
 
 def _jumps(sums: Survey, names: Mapping[str, str], patients: Mapping[str, int]) -> Iterator[Concern]:
