@@ -133,7 +133,7 @@ def test_threads_row_order_sparsity_and_company_change_nothing(kind, rows):
 @pytest.mark.parametrize("kind", ESTIMATORS)
 @pytest.mark.parametrize(
     "counts",
-    [[[3]], [[1, 0, 2]], [[1], [0], [4]], np.ones((30, 4)), np.eye(5), [[0, 0, 0], [1e6, 0, 1], [0.5, 0, 2]]],
+    [[[3]], [[0, 1, 2]], [[1], [0], [4]], np.ones((30, 4)), np.eye(5), [[0, 0, 0], [1e6, 0, 1], [0.5, 0, 2]]],
 )
 def test_degenerate_tables_give_finite_shares(kind, counts):
     model, shares = fitted(kind, 4, counts, None)

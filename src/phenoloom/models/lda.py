@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from phenoloom.models.topics.estimator import TopicEstimator
-from phenoloom.models.topics.fitting import MOST_SWEEPS, TOLERANCE
+from phenoloom.models.topics.fitting import MOST_SWEEPS, SCHEDULES
 from phenoloom.models.topics.sweeps import ALPHA, BETA
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.arrays import Array
@@ -25,7 +25,7 @@ class LDA(TopicEstimator):
         beta: float = BETA,
         n_init: int = 1,
         max_iter: int = MOST_SWEEPS,
-        tol: float = TOLERANCE["lda"],
+        tol: float = SCHEDULES["lda"].tolerance,
         random_state: int | None = None,
     ) -> None:
         self.n_components = n_components

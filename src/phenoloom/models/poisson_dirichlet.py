@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from phenoloom.models.topics.estimator import TopicEstimator
-from phenoloom.models.topics.fitting import MOST_SWEEPS, STARTS, TOLERANCE
+from phenoloom.models.topics.fitting import MOST_SWEEPS, SCHEDULES, STARTS
 from phenoloom.models.topics.sweeps import ALPHA, Kind
 from phenoloom.models.topics.table import CountTable, FactoredRows
 from phenoloom.runtime.arrays import Array
@@ -33,7 +33,7 @@ class PoissonDirichlet(TopicEstimator):
         alpha: float = ALPHA,
         n_init: int = STARTS,
         max_iter: int = MOST_SWEEPS,
-        tol: float = TOLERANCE["pdm"],
+        tol: float = SCHEDULES["pdm"].tolerance,
         random_state: int | None = None,
     ) -> None:
         self.n_components = n_components

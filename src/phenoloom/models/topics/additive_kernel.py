@@ -43,7 +43,7 @@ def _update_rows(
         for i in range(len(own_values)):
             where[i], y[i] = own_columns[i], own_values[i]
         for i in range(len(own_values), cells):
-            y[i] = 0
+            where[i], y[i] = where[0], 0
         length = f32(1)
         for i in range(cells):
             length += y[i]

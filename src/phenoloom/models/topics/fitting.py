@@ -1,6 +1,7 @@
 """Fitting a topic model: several starts on a sample of rows, then the best one on all of them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,22 @@ from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards
 
 STARTS = 3
-TOLERANCE = {"pdm": 1e-4, "additive": 1e-4, "lda": 1e-3}
 MOST_SWEEPS = 300
-_TRIAL_SWEEPS = {"pdm": 4, "additive": 25, "lda": 4}
-_SAMPLE_CELLS_PER_TOPIC = {"pdm": 10_000, "additive": 10_000, "lda": 4_000}
-_FIRST_ROUNDS = 2
 _ROUNDING = 1e-6  # of sums in single precision
+
+
+class Schedule(NamedTuple):
+    sample_cells: int  # non-zero cells for each topic, in the sample that the starts are tried on
+    trial_sweeps: int  # before the starts are compared
+    first_rounds: int  # to place the other rows, before they move the topics
+    tolerance: float
+
+
+SCHEDULES = {
+    "pdm": Schedule(10_000, 4, 2, 1e-4),
+    "additive": Schedule(10_000, 25, 2, 1e-4),
+    "lda": Schedule(4_000, 4, 1, 1e-3),
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ def started(table: CountTable, residuals: Residuals, template: Topics, ratios: A
     """A few sweeps from the given rate ratios."""
     weights = shares_of(ratios * table.expected[:1]) if template.kind == "lda" else ratios
     topics = replace(template, weights=weights, dispersion=np.full(table.width, residuals.dispersion))
-    return improve(table, topics, even_amounts(table, topics), sweeps, TOLERANCE[topics.kind])
+    return improve(table, topics, even_amounts(table, topics), sweeps, SCHEDULES[topics.kind].tolerance)
 
 
 def _trial(table: CountTable, residuals: Residuals, template: Topics, seed: int, number: int) -> Fit:
@@ -56,9 +67,9 @@ def _trial(table: CountTable, residuals: Residuals, template: Topics, seed: int,
         ratios = residuals.random_ratios(len(template), rng)
         additive = replace(template, kind="additive")
         ratios = started(
-            residuals.damped, residuals, additive, ratios, _TRIAL_SWEEPS["additive"]
+            residuals.damped, residuals, additive, ratios, SCHEDULES["additive"].trial_sweeps
         ).topics.weights
-    return started(table, residuals, template, ratios, _TRIAL_SWEEPS[template.kind])
+    return started(table, residuals, template, ratios, SCHEDULES[template.kind].trial_sweeps)
 
 
 def fit_topics(
@@ -72,15 +83,18 @@ def fit_topics(
 ) -> Fit:
     """The topics come in the order of their overall share, the largest first."""
     table = table.flat() if template.kind == "lda" else table
-    tolerance = TOLERANCE[template.kind] if tolerance is None else tolerance
-    rows = table.sampled_rows(_SAMPLE_CELLS_PER_TOPIC[template.kind] * len(template), seed)
+    schedule = SCHEDULES[template.kind]
+    tolerance = schedule.tolerance if tolerance is None else tolerance
+    rows = table.sampled_rows(schedule.sample_cells * len(template), seed)
     sample = table.copied(rows)
     residuals = Residuals.of(sample, len(template))
     trials = map_shards(lambda i: _trial(sample, residuals, template, seed, i), range(starts), local=True)
     best = max(trials, key=lambda trial: trial.score)
     fit = improve(sample, best.topics, best.amounts, most_sweeps, tolerance)
     if len(sample) < len(table):
-        fit = improve(table, fit.topics, fold_in(table, fit.topics, _FIRST_ROUNDS), most_sweeps, tolerance)
+        fit = improve(
+            table, fit.topics, fold_in(table, fit.topics, schedule.first_rounds), most_sweeps, tolerance
+        )
     else:
         fit = replace(fit, amounts=fit.amounts[np.argsort(rows)])
     order = np.argsort(-shares_of(fit.amounts).mean(axis=0), kind="stable")

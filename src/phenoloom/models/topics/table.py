@@ -132,5 +132,5 @@ def _compressed(counts: Any) -> sparse.csr_array:
 
 
 def _same_for_all(observed: sparse.csr_array) -> FactoredRows:
-    rows, width = observed.shape
-    return FactoredRows.alike(rows, np.bincount(observed.indices, observed.data, width) / max(rows, 1))
+    rows = observed.shape[0]
+    return FactoredRows.alike(rows, observed.T @ np.ones(rows) / max(rows, 1))
