@@ -124,3 +124,12 @@ def test_five_signs_on_one_monitor_weigh_less_than_one_drug():
     bags = Weighting.learn(evidence, vocabulary).bags(evidence, vocabulary).toarray()
     pearson = bags.var(axis=0) / bags.mean(axis=0)
     assert pearson[3:].sum() < pearson[:3].min() / 2
+
+
+def test_a_test_that_was_learned_by_quintile_keeps_its_quintiles_where_a_site_gives_a_range():
+    ids = [f"p{number}" for number in range(50)]
+    table = visits(*((each, each, 0, 99, "icu", False) for each in ids))
+    labs = pl.DataFrame({"patient_id": ids, "date": at(1), "test": "k", "value": np.arange(50.0)})
+    bare, ranged = stays_of(visits=table, labs=labs), stays_of(visits=table, labs=labs.with_columns(high=9.0))
+    vocabulary = Vocabulary.learn(all_events(bare), bare, 1)
+    assert np.bincount(vocabulary.encode(all_events(ranged), 50).code).tolist() == [9, 10, 10, 10, 11]

@@ -72,6 +72,8 @@ def test_token_vectors_put_synonyms_together(mode):
         (Doc2Vec(0), LISTS, "n_components"),
         (Doc2Vec(), ["a b c"], "Split any text"),
         (TermVectors(), [["a", "a"]], "two or more different tokens"),
+        (TermVectors(), [["a", "b", None]], "missing token"),
+        (Doc2Vec(), [["a", "b", np.nan]], "missing token"),
         (TermVectors(), [], "two or more different tokens"),
     ],
 )

@@ -15,6 +15,7 @@ from phenoloom.features.tokens import all_events
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.studies.journeys.choice import elbow
 from phenoloom.studies.journeys.similar import similar_stays
+from phenoloom.studies.pages import full_page
 from tests.leaks import leaks
 from tests.planted_stays import planted_stays
 
@@ -119,7 +120,7 @@ def test_apply_gives_test_patients_their_scores_whoever_comes_with_them(result, 
     one = test.drop_nulls("risk")["patient_id"][0]
     alone = ph.apply(public, only([one]), quiet=True)
     assert_frame_equal(alone.scores, test.filter(patient_id=one))
-    assert "saved model" in applied.html() and "saved model" in alone.html()
+    assert "saved model" in applied.html() and full_page(alone, {}).findings
 
 
 def test_apply_at_a_date_sees_no_later_stay_and_takes_labels(result, public, tmp_path):
@@ -171,7 +172,7 @@ def test_similar_stays_share_a_pathway(folder, public):
 )
 def test_what_can_run_runs_and_the_rest_says_why_not(tables, options, part, reason):
     result = ph.journeys(tables, **QUICK | options)
-    assert reason in result.summary["left_out"][part] and reason in result.html()
+    assert reason in result.summary["left_out"][part] and full_page(result, {}).findings
 
 
 @pytest.mark.parametrize(

@@ -143,6 +143,10 @@ class Vocabulary:
     def encode(self, events: pl.DataFrame, stays: int) -> Tokens:
         """Leave out unknown tokens, and any that recurs within an hour of its last kept copy."""
         known = self.tokens.select("variable", "level").with_row_index("code").lazy()
+        # Another site may give a reference range where the training data had none.
+        by_quintile = self.tokens.filter(_level.is_in(list(QUINTILES)).all().over("variable"))["variable"]
+        own_level = _value.is_null() | ~pl.col("variable").is_in(by_quintile.implode())
+        events = events.with_columns(level=pl.when(own_level).then(_level))
         coded = _with_quintiles(events, self.ranges).join(known, on=["variable", "level"])
         events = coded.select("stay", "hours", "code").sort("stay", "hours").collect()
         stay, code = (events[name].to_numpy().astype(np.int64) for name in ("stay", "code"))

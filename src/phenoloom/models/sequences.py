@@ -71,6 +71,8 @@ def learn_vocabulary(token_lists: TokenLists | Sequences, min_count: int) -> tup
         seen: dict[Any, int] = defaultdict(count().__next__)
         sequences = _coded(lists, map(seen.__getitem__, chain.from_iterable(lists)))
         tokens = list(seen)
+        if any(token is None or token != token for token in tokens):
+            raise InputError("The sequences hold a missing token (None or NaN). Remove or name those first.")
         order = sorted(range(len(tokens)), key=lambda code: (type(tokens[code]).__name__, tokens[code]))
     occurrences = np.bincount(sequences.codes, minlength=len(tokens))
     kept = [code for code in order if occurrences[code] >= min_count]

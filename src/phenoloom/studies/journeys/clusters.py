@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.stays import Stays, StayShard, hours_between
+from phenoloom.cohorts.stays import Stays, StayShard
 from phenoloom.evaluate.density import principal_axes
 from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
 from phenoloom.results.draft import Draft
@@ -48,11 +48,12 @@ def place_stays(model: JourneysModel, stays: Stays) -> tuple[pl.DataFrame, Tally
 def _placed(model: JourneysModel, part: StayShard) -> tuple[pl.DataFrame, Tally]:
     tokens, bags, vectors, cluster = model.place(part)
     vocabulary, drawn = model.encoder.vocabulary, part.stays["drawn"].to_numpy()
-    length = part.stays.select(hours_between(pl.col("start"), pl.col("until"))).to_series().to_numpy()
-    quarter = (QUARTERS * tokens.hours / np.maximum(length, 1e-9)[tokens.stay]).clip(max=QUARTERS - 1)
+    # To the last event, and not the end: some extracts hold only a stay's first days.
+    length = tokens.hours[np.cumsum(tokens.lengths)[tokens.stay] - 1]
+    quarter = (QUARTERS * tokens.hours / np.maximum(length, 1e-9)).clip(max=QUARTERS - 1)
     seen = np.zeros((tokens.stays, QUARTERS, len(vocabulary)), bool)
     seen[tokens.stay, quarter.astype(int), tokens.code] = True
-    has = seen.any(axis=1)
+    has: Array = seen.max(axis=1)
     members = [drawn & (cluster == number) for number in range(len(model.centres))]
     tally = Tally(
         has[drawn].sum(axis=0),
@@ -77,7 +78,7 @@ def described(placed: pl.DataFrame) -> pl.DataFrame:
 
 
 def groups_of(rows: pl.DataFrame) -> Array:
-    return rows["subgroup"].to_numpy() - 1
+    return (rows["subgroup"] - 1).to_numpy()
 
 
 def warn_of_unknown(draft: Draft, placed: pl.DataFrame) -> None:

@@ -19,6 +19,7 @@ from phenoloom.settings.cohort import CohortSettings
 from phenoloom.settings.study import StudySettings
 
 TRAINING = pl.col("split") == "train"
+_OPEN_ENDED = 0.1  # the share of stays without an end that earns a warning
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,11 @@ class StayCohort:
         steps = (*self.stay_attrition, ("One drawn for each patient", self.attrition[-1].patients))
         draft.table("stay_attrition", attrition_table(steps, draft.min_cell, "stays"))
         draft.facts["kinds"] = self.kinds
+        if self.whole.table["end"].null_count() > _OPEN_ENDED * len(self.whole):
+            draft.warn(
+                "Many stays have no end. Each is taken to run until the patient's next stay, or the end of their "
+                "record, and may hold events from after discharge."
+            )
 
 
 def _among(rows: pl.DataFrame) -> pl.Expr:

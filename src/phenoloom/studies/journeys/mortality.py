@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from scipy import sparse
+from scipy.special import expit
 
 from phenoloom.cohorts.splits import folds
 from phenoloom.cohorts.stays import Stays, StayShard
 from phenoloom.evaluate.baselines import Floor, ceiling_risk
-from phenoloom.evaluate.calibration import Logistic, calibrate
+from phenoloom.evaluate.calibration import calibrate
 from phenoloom.features.demographics import demographics
 from phenoloom.features.tokens import stay_events
 from phenoloom.models.linear import linear_score, ridge_logistic
@@ -30,7 +31,7 @@ _SIZE, _WINDOW = 128, 5  # the ridge does the elbow's work here, so the vector i
 _PENALTIES = (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03)
 _FOLDS = 5
 _FEWEST_DEATHS = 5
-_MOST_STAYS = 30_000  # to train on, and to test on: memory then does not grow with the population
+_MOST_STAYS = 20_000  # to train on, and to test on: memory then does not grow with the population
 _MOST_SUMMARISED = 150
 
 
@@ -51,8 +52,8 @@ class Mortality:
     """Its encoder is its own, and has seen nothing from after the horizon."""
 
     encoder: Encoder
-    model: Logistic
-    baseline: Logistic
+    model: Array  # logistic coefficients, on the vector
+    baseline: Array  # on TF-IDF
     floor: Floor
 
     def score(self, part: StayShard) -> pl.DataFrame:
@@ -60,17 +61,18 @@ class Mortality:
 
     def risks(self, stays: pl.DataFrame, features: Features) -> pl.DataFrame:
         """The stays that have a known token, with `risk` and `risk_baseline`."""
-        risk, baseline = self.model.risk(features.vectors), self.baseline.risk(features.tf_idf.toarray())
+        risk = expit(linear_score(features.vectors, self.model))
+        baseline = expit(linear_score(features.tf_idf, self.baseline))
         return stays.with_columns(risk=risk, risk_baseline=baseline).drop_nans("risk")
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Array]]:
         parameters, arrays = self.encoder.saved("early")
-        arrays |= {"risk": self.model.coefficients, "risk_baseline": self.baseline.coefficients}
+        arrays |= {"risk": self.model, "risk_baseline": self.baseline}
         return parameters | {"floor": self.floor.to_json()}, arrays
 
     @classmethod
     def load(cls, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Mortality":
-        models = Logistic(arrays["risk"]), Logistic(arrays["risk_baseline"])
+        models = arrays["risk"], arrays["risk_baseline"]
         return cls(Encoder.load("early", parameters, arrays), *models, Floor.from_json(parameters["floor"]))
 
 
@@ -78,42 +80,23 @@ def predict_death(draft: Draft, early: Stays, settings: JourneysSettings) -> tup
     """Fit on training stays, publish the test, and return the model with the scores of all the stays."""
     least = max(settings.min_cell, _FEWEST_DEATHS)
     _check(early.table, least, settings.horizon)
-    corpus = Corpus.read(early.keep(TRAINING), settings.horizon, least, settings.seed)
-    design = _design(settings, len(corpus.vocabulary))
-    encoder = corpus.encoder(corpus.embed(design)[0])
-
+    encoder, design = _learn_encoder(early.keep(TRAINING), settings)
     in_sample = pl.col("died").is_not_null() & (pl.int_range(pl.len()).over("split") < _MOST_STAYS)
-    sample = early.keep(in_sample)
-    parts, summaries = zip(*sample.map(partial(_with_summaries, encoder), "Embedding stays"), strict=True)
-    vectors = np.vstack([part.vectors for part in parts])
-    known = ~np.isnan(vectors[:, 0])
-    stays, vectors = sample.table.filter(known), vectors[known]
+    stays, features, summaries = _read(encoder, early.keep(in_sample))
     _check(stays, least, settings.horizon)
-    tf_idf = sparse.vstack([part.tf_idf for part in parts], format="csr")[known]
-    people = demographics(stays, pl.col("start"))
-    label, keys, train = (
-        stays["died"].to_numpy(),
-        stays["key"].to_numpy(),
-        (stays["split"] == "train").to_numpy(),
-    )
-    fold = folds(keys[train], _FOLDS, settings.seed, "mortality")
-    mortality = Mortality(
-        encoder,
-        tuned_logistic(vectors[train], label[train], fold),
-        tuned_logistic(tf_idf[train], label[train], fold),
-        Floor.fit(people.filter(train), label[train]),
-    )
 
-    scored = [mortality.risks(part.stays, each) for part, each in zip(sample.parts(), parts, strict=True)]
-    plain = np.column_stack(
-        [np.vstack(summaries)[known], people.select("age", pl.col("sex") == "M").cast(float)]
-    )
-    ceiling = ceiling_risk(plain, label.astype(int), train, keys, settings.seed)
-    add_test(
-        draft, mortality, pl.concat(scored).filter(~train), Predictor(CEILING, "ceiling", ceiling[~train])
-    )
+    label, keys = stays["died"].to_numpy(), stays["key"].to_numpy()
+    train = (stays["split"] == "train").to_numpy()
+    fold = folds(keys[train], _FOLDS, settings.seed, "mortality")
+    model, baseline = (tuned_logistic(each[train], label[train], fold) for each in features)
+    floor = Floor.fit(demographics(stays.filter(train), pl.col("start")), label[train])
+    mortality = Mortality(encoder, model, baseline, floor)
+
+    scored = mortality.risks(stays, features)
+    ceiling = ceiling_risk(summaries, label.astype(int), train, keys, settings.seed)
+    add_test(draft, mortality, scored.filter(~train), Predictor(CEILING, "ceiling", ceiling[~train]))
     draft.facts["prediction"] = design._asdict()
-    return mortality, pl.concat([*scored, *early.keep(~in_sample).map(mortality.score, "Scoring stays")])
+    return mortality, pl.concat([scored, *early.keep(~in_sample).map(mortality.score, "Scoring stays")])
 
 
 def add_test(draft: Draft, mortality: Mortality, scored: pl.DataFrame, *more: Predictor) -> None:
@@ -130,26 +113,28 @@ def add_test(draft: Draft, mortality: Mortality, scored: pl.DataFrame, *more: Pr
     add_prediction(draft, people, [*predictors, *more])
 
 
-def tuned_logistic(X: Any, label: Array, fold: Array) -> Logistic:
+def tuned_logistic(X: Any, label: Array, fold: Array) -> Array:
     """The ridge that cross-validates best, with the calibration of its held-out scores folded in."""
     held = [fold == number for number in np.unique(fold)]
-    parts = [(X[~rows], label[~rows], X[rows]) for rows in held]
     fits: list[Any] = [None] * len(held)
     best = np.inf, _PENALTIES[0], np.zeros(len(label))
+
+    def refit(penalty: float, number: int) -> Array:
+        return ridge_logistic(X[~held[number]], label[~held[number]], penalty, fits[number])
+
     for penalty in _PENALTIES:
-        jobs = [(*part[:2], penalty, start) for part, start in zip(parts, fits, strict=True)]
-        fits = map_shards(lambda job: ridge_logistic(*job), jobs, local=True)
+        fits = map_shards(partial(refit, penalty), range(len(held)), local=True)
         score = np.zeros(len(label))
-        for rows, part, fit in zip(held, parts, fits, strict=True):
-            score[rows] = linear_score(part[2], fit)
+        for rows, fit in zip(held, fits, strict=True):
+            score[rows] = linear_score(X[rows], fit)
         loss = np.logaddexp(0, score).sum() - score @ label
         if loss >= best[0]:
             break
         best = loss, penalty, score
     intercept, slope = calibrate(best[2], label).coefficients
-    coefficients = slope * ridge_logistic(X, label, best[1], fits[0])
+    coefficients: Array = slope * ridge_logistic(X, label, best[1], fits[0])
     coefficients[0] += intercept
-    return Logistic(coefficients)
+    return coefficients
 
 
 def _check(early: pl.DataFrame, least: int, horizon: float) -> None:
@@ -168,15 +153,25 @@ def _check(early: pl.DataFrame, least: int, horizon: float) -> None:
         )
 
 
-def _design(settings: JourneysSettings, tokens: int) -> Design:
-    size = min(_SIZE, tokens) if settings.size == "auto" else settings.size
-    if settings.mode == "dm":
-        return Design("dm", _WINDOW if settings.window == "auto" else settings.window, size)
-    return Design("dbow", None, size)
+def _learn_encoder(training: Stays, settings: JourneysSettings) -> tuple[Encoder, Design]:
+    corpus = Corpus.read(training, settings.horizon, settings.min_cell, settings.seed)
+    size = min(_SIZE, len(corpus.vocabulary)) if settings.size == "auto" else settings.size
+    window = _WINDOW if settings.window == "auto" else settings.window
+    design = Design("dm", window, size) if settings.mode == "dm" else Design("dbow", None, size)
+    return corpus.encoder(corpus.embed(design)[0]), design
+
+
+def _read(encoder: Encoder, stays: Stays) -> tuple[pl.DataFrame, Features, Array]:
+    """The stays that have a known token, with their features and their plain summaries."""
+    parts, summaries = zip(*stays.map(partial(_with_summaries, encoder), "Embedding stays"), strict=True)
+    vectors = np.vstack([part.vectors for part in parts])
+    known = ~np.isnan(vectors[:, 0])
+    tf_idf = sparse.vstack([part.tf_idf for part in parts], format="csr")
+    return stays.table.filter(known), Features(vectors[known], tf_idf[known]), np.vstack(summaries)[known]
 
 
 def _with_summaries(encoder: Encoder, part: StayShard) -> tuple[Features, Array]:
-    """For the ceiling: each common variable's count, and its lowest, highest, mean and last value."""
+    """For the ceiling: age, sex, each common variable's count, and its lowest, highest, mean and last value."""
     events, vocabulary, value = stay_events(part), encoder.vocabulary, pl.col("value")
     common = np.argsort(-vocabulary.by_variable(encoder.shares), kind="stable")[:_MOST_SUMMARISED]
     names = vocabulary.tokens["variable"].unique(maintain_order=True)[common].to_frame().with_row_index()
@@ -190,4 +185,6 @@ def _with_summaries(encoder: Encoder, part: StayShard) -> tuple[Features, Array]
     )
     summaries = np.full((part.stays.height, len(common), cells.width - 2), np.nan, np.float32)
     summaries[cells["stay"].to_numpy(), cells["index"].to_numpy()] = cells.drop("stay", "index").to_numpy()
-    return _features(encoder, events, part.stays.height), summaries.reshape(part.stays.height, -1)
+    people = demographics(part.stays, pl.col("start")).select("age", pl.col("sex") == "M").cast(pl.Float32)
+    plain = np.column_stack([people.to_numpy(), summaries.reshape(part.stays.height, -1)])
+    return _features(encoder, events, part.stays.height), plain

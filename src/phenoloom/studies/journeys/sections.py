@@ -61,8 +61,9 @@ def _course(result: ResultData) -> Figure | None:
     chart = heatmap(cells, "row", "when", "share", title, format=".0%", column_title="Quarter of the stay")
     caption = (
         "Each row is a result or drug that sets a subgroup apart, behind the subgroup's number. At least this "
-        "share of its patients had it in each quarter of their stay. The last column is the mean quarter of all "
-        "other patients. Shares are rounded down, and further where very few had it, or very few did not."
+        "share of its patients had it in each quarter of their stay, up to its last event. The last column is "
+        "the mean quarter of all other patients. Shares are rounded down, and further where very few had it, or "
+        "very few did not."
     )
     return Figure("course", "What is typical of each subgroup, over the course of a stay", chart, caption)
 
