@@ -70,7 +70,7 @@ def _age_sums(occasions: Occasions, model: TopicModel, shares: Array) -> Array:
         (row.astype(np.int64) * slots + _BAND_OF[stratum])[column >= 0],
     ]
     lived = np.flatnonzero(np.bincount(slot, minlength=1))
-    at = np.searchsorted(lived, slot)
+    at = np.asarray(np.searchsorted(lived, slot))
     patient, band = np.divmod(lived, slots)
     t = np.bincount(at[: exposure.nnz], exposure.data, len(lived))[:, None]
     counted = np.ones(len(at) - exposure.nnz, np.float32)
@@ -107,7 +107,7 @@ def _periods(occasions: Occasions, model: TopicModel, days: int, ids: pl.DataFra
     """Each patient's shares in each period in which they had a diagnosis, from that period alone."""
     dated = replace(occasions, events=occasions.events.drop_nulls("day"))
     first, last = occasions.people["first"], occasions.people["last"]
-    frames = []
+    frames: list[pl.DataFrame] = []
     for number in range(MOST_PERIODS):
         opens = first + number * days
         if frames and not (opens <= last).any():
@@ -142,10 +142,6 @@ def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
     stayed, patient = first == second, moves["patient_id"].rank("dense").to_numpy().astype(np.int64)
     if not is_small(np.array([stayed.sum(), (~stayed).sum()]), draft.min_cell).any():
         share = proportion(stayed, np.ones(len(stayed)), patient)
-        chance = (
-            np.bincount(first, minlength=groups) @ np.bincount(second, minlength=groups) / len(first) ** 2
-        )
-        draft.facts["periods"] |= {
-            name: round(float(value), 2)
-            for name, value in {**share.columns("stayed"), "chance": chance}.items()
-        }
+        sizes = np.bincount(first, minlength=groups) * np.bincount(second, minlength=groups)
+        figures = {**share.columns("stayed"), "chance": float(sizes.sum()) / len(first) ** 2}
+        draft.facts["periods"] |= {name: round(value, 2) for name, value in figures.items()}
