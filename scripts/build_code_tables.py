@@ -144,6 +144,10 @@ def comorbidities(wheels: Path) -> pl.DataFrame:
         for row in csv.DictReader(lines(wheels, "pycomorb", f"pycomorb/common/{index.upper()}_QUAN.csv")):
             if row["category"] != "Age":
                 codes = {family: row[f"{family}_codes"].replace("|", " ") for family in ("icd9", "icd10")}
+                # The list writes 140-149 as 14, which a code set refuses as a code that has lost its zero.
+                codes["icd9"] = re.sub(r"\b(\d\d)\b", r"\g<1>0-\g<1>9", codes["icd9"])
+                # These are all the children of 195, so the stem counts too.
+                codes["icd9"] = codes["icd9"].replace(" ".join(f"195{last}" for last in range(9)), "195")
                 rows.append({"index": index, "category": row["category"].split(",")[0], **codes})
     return pl.DataFrame(rows)
 

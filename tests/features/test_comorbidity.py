@@ -10,7 +10,7 @@ from tests.extracts import written
 # Where we differ from the R package icd, whose maps list each code of its time.
 BARE_DIABETES = {"250", "E10", "E11", "E13"}  # we read these stems as uncomplicated
 NOT_IN_ICD10CM = {"F204"}  # Quan's F20.x has it among the psychoses
-NOT_IN_QUAN = ("C7A", "C7B", "195")  # R's ranges sweep in ICD-10-CM's C7A and C7B, the stem 195, and 195.9
+NOT_IN_QUAN = ("C7A", "C7B")  # R's ranges sweep in these codes, which only ICD-10-CM has
 
 
 @pytest.mark.parametrize(("family", "system"), [("icd9", "ICD9CM"), ("icd10", "ICD10CM")])

@@ -22,7 +22,7 @@ def day(number):
 
 
 def meds(folder, *rows):
-    (folder / "data").mkdir()
+    (folder / "data").mkdir(parents=True)
     padded = [(*row, None, None)[:5] for row in rows]
     pl.DataFrame(padded, SCHEMA, orient="row").write_parquet(folder / "data/0.parquet")
     return folder
@@ -92,6 +92,7 @@ def test_a_birth_row_is_no_clinical_event(tmp_path):
         ("LOINC/2160-0", ("labs", "2160-0", None, None)),
         ("MEDICATION//START//Heparin", ("medications", "Heparin", None, None)),
         ("MEDICATION//STOP//Heparin", ("unread", None, None, None)),
+        ("DEMOGRAPHICS//SEX//F", ("sex", "F", None, None)),
         ("Gender/M", ("sex", "M", None, None)),
     ],
 )
@@ -131,6 +132,13 @@ def test_a_sites_own_code_takes_its_one_public_equivalent(tmp_path):
     codes = pl.DataFrame({"code": ["hf"], "parent_codes": [["ICD10CM/I50.9"]]})
     codes.write_parquet(tmp_path / "metadata/codes.parquet")
     assert cells(read_with(tmp_path), "diagnoses", "system", "code") == [("ICD10CM", "I509")]
+
+
+def test_codes_of_no_known_kind_are_diagnoses_only_where_there_are_no_others(tmp_path):
+    rows = [(1, day(1), "x1"), (1, day(2), "DX//I509")]
+    alone, beside = (read_with(meds(tmp_path / str(size), *rows[:size])) for size in (1, 2))
+    assert [cells(records, "diagnoses", "code") for records in (alone, beside)] == [["x1"], ["I509"]]
+    assert [count.rows for count in beside.provenance.noticed if count.table == "other"] == [1]
 
 
 def test_too_many_codes_are_refused(tmp_path, monkeypatch):

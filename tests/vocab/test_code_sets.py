@@ -1,3 +1,6 @@
+from contextlib import suppress
+from pathlib import Path
+
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -7,6 +10,7 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.sources.side_table import read_side_table
 from phenoloom.vocab.code_rules import KINDS
 from phenoloom.vocab.code_sets import parse_code_set
+from phenoloom.vocab.grouping import Grouping
 
 CODES = {
     "diagnoses": {
@@ -152,3 +156,28 @@ def test_a_range_is_its_codes_and_their_children(ends):
     codes = CODES["diagnoses"]["ICD10CM"].split() + CODES["diagnoses"]["ICD10"].split()
     expected = [code for code in codes if first <= code <= last or (code.startswith(last) and first <= code)]
     assert matched(f"icd10:{first}-{last}") == expected
+
+
+CELLS = st.none() | st.sampled_from(
+    [
+        *'428 428.0 38 I50 i50.9 V70 E880.1 I50-I51 428.x x1 @cvd ccs:1 ICD9 10 drug cpt lab " , . * 血糖'.split(),
+        " ",
+    ]
+)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.tuples(CELLS, CELLS, CELLS), max_size=4))
+def test_any_table_gives_a_set_and_a_grouping_or_a_clear_refusal(rows):
+    table = pl.DataFrame(rows, dict.fromkeys(("code", "system", "group"), pl.String), orient="row")
+    codes = pl.DataFrame({"system": ["ICD9CM", "local"], "code": ["4280", "x1"]})
+    with suppress(InputError):
+        assert len(parse_code_set(__file__, lambda _: table).matches("diagnoses", codes)) == 2
+    with suppress(InputError):
+        variables = Grouping.from_frame(table, Path("g.csv")).variables("diagnoses", codes)
+        assert set(variables.drop_nulls()["code"]) == {"4280", "x1"}
+
+
+def test_a_set_past_the_limit_is_refused():
+    with pytest.raises(InputError, match="over 100,000 items"):
+        parse_code_set("icd9:" + "428," * 100_001)

@@ -43,6 +43,10 @@ _FIELDS: dict[str, dict[str, pl.Expr]] = {
     "notes": {"text": pl.col("text_value")},
     "terms": {"term": pl.col("name"), **{name: pl.col(name) for name in ("sentiment", "family_member")}},
 }
+_UNREAD = {
+    "unread": "event that no table holds, such as a transfer or the end of an infusion: not read",
+    "unknown": "code without a value or a known start such as DIAGNOSIS//, PROCEDURE// or MEDICATION//: not read",
+}
 _CODEBOOK = pl.Schema(dict.fromkeys(("code", "kind", "name", "system", "code_unit", "omitted"), pl.String))
 
 
@@ -69,9 +73,8 @@ def dataset(extract: Extract, settings: ReadSettings) -> Dataset:
     tables += [("visits", meds.visits())] if "start" in kinds else []
     tables += [(table, meds.events(table)) for table in _FIELDS if table in kinds]
     feeds = [Feed(table, files_name(files), batches) for table, batches in tables]
-    unread = codes.filter(pl.col("kind").is_in(["unread", "unknown"]))["rows"].sum()
-    reason = "event that no table holds, such as a transfer or the end of an infusion: not read"
-    return Dataset("meds", feeds, noticed=[RowCount("other", reason, int(unread))] if unread else [])
+    unread = {reason: int(codes.filter(kind=kind)["rows"].sum()) for kind, reason in _UNREAD.items()}
+    return Dataset("meds", feeds, noticed=[RowCount("other", *count) for count in unread.items() if count[1]])
 
 
 def _metadata(extract: Extract, settings: ReadSettings) -> pl.DataFrame:

@@ -38,7 +38,7 @@ _TABLES = {
         "medications": "MEDICATION MEDICATIONS MED DRUG RX INFUSION_START RXNORM NDC ATC",
         "notes": "NOTE NOTES",
         "terms": "TERM",
-        "unread": "TRANSFER_TO DRG INFUSION_END ETHNICITY",
+        "unread": "TRANSFER_TO DRG INFUSION_END ETHNICITY TIMELINE",
     }.items()
     for head in heads.split()
 }
@@ -68,6 +68,8 @@ def meaning_of(code: str, parents: list[str | None] | None = None) -> Meaning:
 
 def _by_head(head: str, rest: list[str]) -> Meaning | None:
     first = rest[0] if rest else None
+    if head in ("DEMOGRAPHIC", "DEMOGRAPHICS") and first and first.upper() in _FACTS:
+        return _by_head(first.upper(), rest[1:])
     if head in _FACTS:
         return Meaning(_FACTS[head], first)
     if head in _VISIT_MARKS:

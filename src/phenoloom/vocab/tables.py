@@ -54,11 +54,7 @@ def builtin_groups(codes: pl.DataFrame, grouper: str) -> pl.DataFrame:
 @cache
 def comorbidity_codes() -> dict[str, tuple[str, str]]:
     """Quan's categories by column name, such as `charlson_dementia`: each one's title and code set."""
-    # The list writes 140-149 as 14, which a code set refuses as a code that has lost its zero.
-    listed = packaged("comorbidities").with_columns(
-        pl.col("icd9").str.replace_all(r"\b(\d\d)\b", "${1}0-${1}9")
-    )
     return {
         f"{index}_{re.sub('[^a-z]+', '_', title.lower())}": (title, f"icd9:{icd9} icd10:{icd10}")
-        for index, title, icd9, icd10 in listed.iter_rows()
+        for index, title, icd9, icd10 in packaged("comorbidities").iter_rows()
     }
