@@ -16,7 +16,8 @@ def datasets():
     rng = np.random.default_rng(11)
     labs = lab_table(PATIENTS, 11, shared=0.4, missing=0)[0].select(LABS).to_numpy(order="c")
     blobs = rng.normal(size=(PATIENTS, 19)) + rng.normal(size=(6, 19))[rng.integers(6, size=PATIENTS)]
-    for name, X in {"two overlapping groups, skewed labs": labs, "six groups": blobs}.items():
+    kinds = {"two overlapping groups, skewed labs": labs, "six groups": blobs}
+    for name, X in kinds.items():
         yield name, (X - X.mean(axis=0)) / X.std(axis=0)
 
 

@@ -1,4 +1,4 @@
-"""K-means on plain arrays: many restarts on small weighted samples, then one polish on all rows."""
+"""K-means on plain arrays: restarts and swaps on small weighted samples, then one polish on all rows."""
 
 from typing import NamedTuple
 
@@ -12,8 +12,11 @@ from phenoloom.runtime.shards import map_shards
 # Rows in the first sample: this many, or more where there are many clusters.
 _FIRST_SAMPLE = 2_000
 _ROWS_PER_CLUSTER = 200
-# Each later round has this many times the rows, and this many times fewer of the starts.
+# Each later sample has this many times the rows.
 _GROWTH = 4
+# For each sample: the rounds of swaps, and how many of the best fits go on.
+_STAGES = ((2, 8), (2, 4), (0, 1))
+_MOST_SWAPS = 8
 # A sample's own noise is far above this gain, so iterating further on it would be wasted.
 _SAMPLE_TOLERANCE = 1e-4
 
@@ -39,12 +42,18 @@ def fit_kmeans(
     spread = nearest(X, (np.ones(len(X)) @ X)[None] / len(X))[1]
     rows, weights = _coreset(X, spread, size, rng)
     starts = [seed_centres(rows, weights, k, rng) for _ in range(restarts)]
-    while len(starts) > 1 and len(rows) < len(X):
+    for rounds, kept in _STAGES:
+        if restarts == 1 or len(rows) == len(X):
+            break
         fits = _ranked(rows, weights, starts, max_iter, _SAMPLE_TOLERANCE)
-        starts = _distinct(fits)[: max(1, len(starts) // _GROWTH)]
-        size *= _GROWTH
-        if len(starts) > 1:
-            rows, weights = _coreset(X, spread, size, rng)
+        for _ in range(rounds):
+            swaps = _swaps(rows, weights, fits[0].centres, rng)
+            fits += _ranked(rows, weights, swaps, max_iter, _SAMPLE_TOLERANCE)
+            fits.sort(key=lambda fit: fit.inertia)
+        starts, size = _distinct(fits)[:kept], size * _GROWTH
+        if len(starts) == 1:
+            break
+        rows, weights = _coreset(X, spread, size, rng)
     best = _ranked(X, np.ones(len(X)), starts, max_iter, tol)[0]
     order = np.argsort(-np.bincount(best.labels, minlength=k), kind="stable")
     return best._replace(centres=best.centres[order], labels=np.argsort(order)[best.labels])
@@ -92,6 +101,16 @@ def lloyd(X: Array, weights: Array, start: Array, max_iter: int, tol: float) -> 
 def _ranked(X: Array, weights: Array, starts: list[Array], max_iter: int, tol: float) -> list[Clustering]:
     fits = map_shards(lambda start: lloyd(X, weights, start, max_iter, tol), starts, local=True)
     return sorted(fits, key=lambda fit: fit.inertia)
+
+
+def _swaps(X: Array, weights: Array, centres: Array, rng: np.random.Generator) -> list[Array]:
+    """Starts in which one centre has moved to a far row. They escape optima that restarts keep finding."""
+    cost = weights * nearest(X, centres)[1]
+    moved = rng.permutation(len(centres))[: _MOST_SWAPS if cost.any() else 0]
+    starts = np.repeat(centres[None], len(moved), axis=0)
+    if len(moved):
+        starts[np.arange(len(moved)), moved] = X[rng.choice(len(X), len(moved), p=cost / cost.sum())]
+    return list(starts)
 
 
 def _distinct(ranked: list[Clustering]) -> list[Array]:

@@ -24,7 +24,10 @@ from phenoloom.sources.spelling import Spelling
 
 _BOOKKEEPING = re.compile(
     r"(.*[_ .])?id|(row|index|record|encounter)[_ ]?(id|no|number)?|unnamed: ?\d+|\.\.\.\d+"
+    r"|(.*[_ .])?(date|datetime|dob|year|admitted|discharged)|date[_ .].*"
 )
+# 1990 to 2040, as a spreadsheet counts days.
+_SERIAL_DATES = 32_874, 51_136
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,8 @@ def _may_be_a_test(column: pl.Series) -> bool:
     name = column.name.removeprefix(EXTRA)
     describes = any(squashed(name) in names for names in wide.NAMES.values())
     if describes or names_a_place(name) or _BOOKKEEPING.fullmatch(name.lower()):
+        return False
+    if column.dtype.is_float() and column.count() and column.is_between(*_SERIAL_DATES).all():
         return False
     if not column.dtype.is_float() or column.n_unique() < len(column) or len(column) < 100:
         return True
