@@ -71,7 +71,9 @@ def _name(labels: list[str]) -> str:
         return "No disease stands out"
     first, *others = dict.fromkeys(re.sub(r" [(\[].*", "", label) for label in labels[:3])
     pairs = [f"{first} + {other}" for other in others if len(first) + len(other) + 3 <= _NAME_LENGTH]
-    return pairs[0] if pairs else first if len(first) <= _NAME_LENGTH else first[: _NAME_LENGTH - 1] + "…"
+    if len(first) > _NAME_LENGTH:
+        return first[:_NAME_LENGTH].rsplit(" ", 1)[0].rstrip(",") + "…"
+    return pairs[0] if pairs else first
 
 
 def add_posterior(draft: Draft, table: CountTable, fit: Fit, settings: TopicsSettings) -> None:

@@ -122,7 +122,7 @@ def _add_recurrence(
     recurs, doubt = np.zeros(len(topics), bool), "there are too few patients to check that the topics recur"
     if "recurrence" in columns:
         recurs, mean = columns["recurrence"] >= RECURS, columns["recurrence"].mean()
-        doubt = "" if mean >= RECURS else "the topics do not recur in separate halves of the patients"
+        doubt = "" if mean >= RECURS else "too few of the topics recur in separate halves of the patients"
         if recurs.any():
             draft.metrics["co_occurrence_z"] = z = held_out_co_occurrence(halved, topics, half, settings.seed)
             if z < LEAST_Z:
