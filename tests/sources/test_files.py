@@ -150,6 +150,11 @@ BROKEN = {
         (HEADER + '1,2020-01-01,k,1,"x\n' + ROWS[1] * 3).encode(),
         "row 2.*never closed",
     ),
+    "two open quotes": (
+        "labs.csv",
+        (HEADER + '1,2020-01-01,"k,1,\n' + ROWS[1] + '1,2020-01-01,"na,1,\n').encode(),
+        "row 2.*never closed",
+    ),
     "parquet": ("labs.parquet", b"PAR1 and no more", "cannot be read as Parquet"),
     "excel": ("labs.xlsx", b"text", "not a workbook"),
     "stata": ("labs.dta", b"text", "cannot be read as SAS, Stata"),

@@ -131,8 +131,9 @@ def test_a_placeholder_death_is_no_death(load):
 
 
 def test_partial_dates_are_kept(load):
-    records = load(diagnoses="patient_id,date,code\n1,2014,I10\n2,2014-07,I10")
-    assert cells(records, "diagnoses", "time") == [datetime(2014, 1, 1), datetime(2014, 7, 1)]
+    records = load(diagnoses="patient_id,date,code\n1,2014,I10\n2,2014-07,I10\n3,Jul 2014,I10\n4,07/2014,I10")
+    assert cells(records, "diagnoses", "time") == [datetime(2014, 1, 1), *[datetime(2014, 7, 1)] * 3]
+    assert sum(reasons(records.provenance.noticed).values()) == 4
 
 
 def test_order_is_by_time_and_an_undated_code_has_its_visits_end(load):
@@ -310,3 +311,9 @@ def test_pandas_indexes_categories_and_bands_are_read():
     assert age_at(records, datetime(2020, 3, 1)).to_list() == [45, 75]
     with pytest.raises(InputError, match="'sex' is twice"):
         read_with({"patients": pd.concat([people, people["sex"]], axis=1)})
+
+
+def test_what_a_sql_client_prints_around_the_rows_is_no_patient(load):
+    assert cells(
+        load(patients="patient_id\n----------\n1\n\n(1 row affected)"), "patients", "patient_id"
+    ) == ["1"]

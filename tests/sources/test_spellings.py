@@ -26,8 +26,20 @@ DAYS = [
     "%d%b%Y",
     "%B %d, %Y",
     "%Y%m%d",
+    "%A, %d %B %Y",
+    "%d. %m. %Y",
+    "%Y-%b-%d",
+    "%Y年%m月%d日",
 ]
-CLOCKS = [" %H:%M:%S", "T%H:%M:%S", "T%H:%M:%SZ", "T%H:%M:%S.000-05:00", " %I:%M:%S %p", ":%H:%M:%S"]
+CLOCKS = [
+    " %H:%M:%S",
+    "T%H:%M:%S",
+    "T%H:%M:%SZ",
+    "T%H:%M:%S.000-05:00",
+    " %I:%M:%S %p",
+    ":%H:%M:%S",
+    " %I.%M.%S.000000 %p",
+]
 
 
 def parsed(parse, texts, **options):

@@ -18,8 +18,12 @@ from phenoloom.sources.spelling import Spelling
 _EARLIEST, _OPEN = datetime(1700, 1, 1), datetime(OPEN_YEAR, 1, 1)
 # What Excel and SQL Server store for "no date".
 _ZERO_DATES = pl.Series([datetime(1899, 12, 30), datetime(1899, 12, 31), datetime(1900, 1, 1)]).implode()
-_MYSQL_NULL = "0000-00-00"
+_NO_DATE = r"^(0000-00-00|None$|-$)"  # as MySQL, Python and people write it
 _SHORT_YEAR = r"^\d{1,2}([-/.]\d{1,2}[-/.]|[-/. ]?[A-Za-z]{3,9}[-/. ]?)\d\d($|[ :])"
+
+
+def _may_be_partial(cells: pl.Series) -> bool:
+    return (cells.str.len_bytes() < 8).any() or (cells >= "A").any()
 
 
 class Batch:
@@ -119,13 +123,13 @@ class Batch:
                     f"{where} has two-digit years. Say which century they mean, with --latest-year."
                 )
             times = parse_times(cells, self.spelling, where, pattern)
-            if cells.dtype == pl.String and (cells.str.len_bytes() < 8).any():
+            if cells.dtype == pl.String and _may_be_partial(cells):
                 self.notice(
                     cells.str.contains(PARTIAL), f"{column} gives only a year or month: read as its first day"
                 )
         if times.count() < cells.count():
             text = as_value(cells)
-            unread = times.is_null() & ~text.str.starts_with(_MYSQL_NULL)
+            unread = times.is_null() & ~text.str.contains(_NO_DATE)
             if not (unit or self.spelling.settings.latest_year):
                 reason = f"{column} has a two-digit year, which needs --latest-year"
                 self.reject(unread & text.str.contains(_SHORT_YEAR), reason, column)

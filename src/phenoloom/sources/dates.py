@@ -21,7 +21,8 @@ SECONDS = {
     "months": DAYS_PER_YEAR * DAY / 12,
     "years": DAYS_PER_YEAR * DAY,
 }
-PARTIAL = r"^\d{4}([-/]\d{1,2})?$"
+PARTIAL = r"^(\d{4}([-/]\d{1,2})?|(\d{1,2}/|[A-Za-z]{3,9}[- ])\d{4})$"
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +"
 
 # The usual spellings, by their shape. Each is read in one pass, and only other cells meet the patterns below.
 _QUICK = {"0000-00-00": "%Y-%m-%d"} | {
@@ -36,12 +37,14 @@ _QUICK = {"0000-00-00": "%Y-%m-%d"} | {
     }.items()
 }
 _CLOCK = (
-    r"(?:[t ,:_]+(?<hour>\d{1,2}):?(?<minute>\d\d)(?::?(?<second>\d\d(?:\.\d+)?))? ?(?<half>[ap]m)?)?"
+    r"(?:[t ,:_]+(?<hour>\d{1,2})[:.]?(?<minute>\d\d)(?:[:.]?(?<second>\d\d(?:[.,]\d+)?))? ?(?<half>[ap]m)?)?"
     r" ?(?:z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$"
 )
 _SHAPES = (
-    r"^(?<year>\d{4})[-/.](?<month>\d{1,2})[-/.](?<day>\d{1,2})" + _CLOCK,
-    r"^(?<first>\d{1,2})[-/.](?<then>\d{1,2})[-/.](?<year>\d{4})" + _CLOCK,
+    r"^(?<year>\d{4})[-/.年] ?(?<month>\d{1,2})[-/.月] ?(?<day>\d{1,2})日?" + _CLOCK,
+    r"^(?<first>\d{1,2})[-/.] ?(?<then>\d{1,2})[-/.] ?(?<year>\d{4})" + _CLOCK,
+    r"^(?<year>\d{4})[-/ ](?<name>[a-z]{3,9})[-/ ](?<day>\d{1,2})" + _CLOCK,
+    r"^(?:(?<month>\d{1,2})/|(?<name>[a-z]{3,9})[- ])(?<year>\d{4})$",
     r"^(?<year>(?:1[89]|2[0-3]|99)\d\d)(?<month>\d\d)(?<day>\d\d)(?:\.0)?" + _CLOCK,
     r"^(?<day>\d{1,2})(?:st|nd|rd|th)?[-/. ]*(?<name>[a-z]{3,9})[-/., ]*(?<year>\d{4})" + _CLOCK,
     r"^(?<name>[a-z]{3,9})[-. ]+(?<day>\d{1,2})(?:st|nd|rd|th)?[-, ]+(?<year>\d{4})" + _CLOCK,
@@ -111,7 +114,8 @@ def _in_century(year: pl.Series, latest: int) -> pl.Series:
 
 
 def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
-    rest = pl.DataFrame({"text": distinct.str.normalize("NFKC").str.to_lowercase()}).with_row_index()
+    text = distinct.str.normalize("NFKC").str.to_lowercase().str.replace(_WEEKDAY, "")
+    rest = pl.DataFrame({"text": text}).with_row_index()
     found = [pl.DataFrame(schema={"index": pl.UInt32, "text": pl.String, **dict.fromkeys(_PARTS, pl.String)})]
     latest = spelling.settings.latest_year
     for shape in (*_SHAPES, *(_SHORT_YEARS if latest else ())):
@@ -145,7 +149,7 @@ def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
     )
     minute, second = (
         pl.col("minute").fill_null(0),
-        pl.col("second").cast(pl.Float64, strict=False).fill_null(0),
+        pl.col("second").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0),
     )
     clock = 3_600 * hour.fill_null(0) + 60 * minute + second
     times = parts.select(

@@ -27,6 +27,7 @@ from phenoloom.sources.user_columns import UserColumns
 
 ORPHAN = "patient is not in the patients table"
 _TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
+_RULED = r"^(-{2,}|\(\d+ rows?( affected)?\))$"  # what SQL clients print under the header and the last row
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"  # 1.23457E+11 would make many patients one
 
 
@@ -180,7 +181,7 @@ def _patient_ids(batch: Batch) -> pl.Series:
     ids = batch.within(as_ids(batch.cells("patient_id")))
     batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
     headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
-    batch.omit(ids.is_in(headings), "a totals row or repeated header")
+    batch.omit(ids.is_in(headings) | ids.str.contains(_RULED), "a totals row or repeated header")
     batch.reject(
         ids.str.contains(_ROUNDED), "patient_id was rounded by a spreadsheet or as a decimal", "patient_id"
     )

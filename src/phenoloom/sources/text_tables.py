@@ -20,6 +20,7 @@ from phenoloom.sources.extract import DataFile
 from phenoloom.sources.feed import REJECT, ROW, SEMICOLONS
 
 _RAGGED = "has more or fewer cells than the header"
+_SHORT_CELL = 20  # bytes, which hold a time but no row
 
 
 def text_batches(
@@ -106,38 +107,69 @@ def _overfull(cells: pl.DataFrame, spare: range) -> pl.DataFrame:
 
 def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int]) -> pl.DataFrame:
     """Rows with a spare separator at the end, or a space before a quoted cell, can still be read."""
-    header = dialect.header
-    width = max((at + 1 for at, name in enumerate(header) if name), default=0)
-    records: list[list[object]] = []
-    for row in rows:
-        split = split_rows(list(io.StringIO(row.text, newline="")), dialect.separator)
-        cells = split[0][0] if split else []
-        if len(split) == 1 and len(cells) >= width and not any(cells[width:]):
-            records.append(
-                [*((cells[at] or None) if at < width else None for at in places), row.number, None]
-            )
-        elif any(cells):
-            # An open quote takes in the lines that follow it, and each of them is a row lost.
-            lost = row.text.strip().count("\n") + 1 if row.text.count('"') % 2 else 1
-            records += [[*(None for _ in places), row.number, _RAGGED]] * lost
-    schema = {**{str(at): pl.String for at in places}, ROW: pl.Int64, REJECT: pl.String}
-    return pl.DataFrame(records, schema=schema, orient="row")
+    width = max((at + 1 for at, name in enumerate(dialect.header) if name), default=0)
+    text = pl.Series([row.text for row in rows], dtype=pl.String)
+    quoted = text.str.contains('"', literal=True)
+    parts = text.str.split(dialect.separator).list.eval(pl.element().str.strip_chars())
+    if quoted.any():
+        resplit = pl.Series([_cells_of(line, dialect) for line in text.filter(quoted)], dtype=parts.dtype)
+        parts = resplit.gather(pl.select(pl.when(quoted).then(quoted.cum_sum() - 1)).to_series()).fill_null(
+            parts
+        )
+    cells, line = pl.col("cells"), pl.col("line")
+    whole = (cells.list.len() >= width) & (cells.list.slice(width).list.join("") == "")
+    # An open quote takes in the lines that follow it, and each of them is a row lost.
+    lines = line.str.strip_chars().str.count_matches("\n") + 1
+    lost = pl.when(~whole, line.str.count_matches('"') % 2 == 1).then(lines).otherwise(1)
+    return (
+        pl.DataFrame({"cells": parts, "line": text, ROW: [row.number for row in rows]})
+        .filter(cells.list.join("") != "")
+        .select(
+            *(
+                pl.when(whole).then(cells.list.get(at, null_on_oob=True)).replace("", None).alias(str(at))
+                for at in places
+            ),
+            pl.col(ROW).repeat_by(lost),
+            pl.when(~whole).then(pl.lit(_RAGGED)).alias(REJECT),
+        )
+        .explode(ROW)
+    )
+
+
+def _cells_of(row: str, dialect: Dialect) -> list[str]:
+    """Its cells, or itself as one where it is several rows."""
+    split = split_rows(list(io.StringIO(row, newline="")), dialect.separator)
+    return split[0][0] if len(split) == 1 else [row]
 
 
 def _check_quotes(file: DataFile, dialect: Dialect, cells: pl.DataFrame) -> None:
-    """An open quote in the last column takes in the following rows, and leaves a table that looks whole."""
-    last = cells[str(len(dialect.header) - 1)]
-    broken = last.str.contains("\n", literal=True)
-    if not broken.any():
-        return
-    mark = re.escape(dialect.separator)
-    row = rf"[^{mark}\n]*\d[^{mark}\n]*({mark}([^{mark} \n][^{mark}\n]*)?){{{min(len(dialect.header) - 1, 50)},}}"
-    swallowed = cells.filter(broken & last.str.contains(rf"^[^\n]*(\n{row})+\n?$"))
-    if not swallowed.is_empty():
-        raise InputError(
-            f"{file}, row {swallowed[ROW][0]}: a quotation mark is never closed, so the rows after it would "
-            "be lost. Close or remove it."
-        )
+    """An open quote can take in the following rows, and leave a table that looks whole.
+
+    In the last column it runs to the end of the file, and in another to the next quote in that column.
+    """
+    gaps, mark = len(dialect.header) - 1, re.escape(dialect.separator)
+    cell = rf"([^{mark} \n][^{mark}\n]*)?"  # in prose, a space follows the comma
+    start = rf"\n[^{mark}\n]*\d[^{mark}\n]*"
+    for column in cells.drop(ROW):
+        before, suspects = int(column.name), pl.DataFrame([column, cells[ROW]])
+        if before < gaps:
+            suspects = suspects.filter(column.str.len_bytes() > max(_SHORT_CELL, gaps))
+        suspects = suspects.filter(suspects.to_series().str.contains("\n", literal=True))
+        if suspects.is_empty():
+            continue
+        text = suspects.to_series()
+        if before < gaps:
+            in_step = text.str.count_matches(mark) == gaps * text.str.count_matches("\n")
+            swallowed = in_step & text.str.contains(
+                rf"^[^{mark}\n]*({mark}{cell})+({start}({mark}{cell})*)+$"
+            )
+        else:
+            swallowed = text.str.contains(rf"^[^\n]*({start}({mark}{cell}){{{min(gaps, 50)},}})+\n?$")
+        for row in suspects[ROW].filter(swallowed).head(1):
+            raise InputError(
+                f"{file}, row {row}: a quotation mark is never closed, so the rows after it would be lost. "
+                "Close or remove it."
+            )
 
 
 def _as_typed(cells: pl.Series) -> pl.Series:
