@@ -28,7 +28,7 @@ def perform(name: str, options: dict[str, Any]) -> int:
     elif name == "init":
         from phenoloom.sources.draft import draft_mapping
 
-        print(draft_mapping(Path(inputs[0]), settings.overwrite))
+        print(draft_mapping(Path(inputs[0]), settings.overwrite, settings))
     elif name == "inspect":
         _inspect(inputs[0], out, as_json, settings, options)
     elif name == "demo":
