@@ -1,6 +1,7 @@
 """The supervised models that the clusters are compared with, on the same features and the same split."""
 
 from collections.abc import Callable
+from importlib import import_module
 
 import numpy as np
 import polars as pl
@@ -32,6 +33,9 @@ def comparators(
         scores = score(z[fitted], label[fitted], np.vstack([z[checked], z[test]]), seed)
         return calibrate(scores[: len(checked)], label[checked], weight[checked]).risk(scores[len(checked) :])
 
+    # scikit-learn's modules import one another, which fails when two threads start on them at once.
+    for module in ("neighbors", "kernel_approximation", "svm"):
+        import_module(f"sklearn.{module}")
     neighbours, margins = map_shards(calibrated, [_neighbours, _margins], local=True)
     described = people.select("age", (pl.col("sex") == "M").cast(pl.Float64)).to_numpy()
     rows = train | test

@@ -62,9 +62,10 @@ def _split() -> pl.Expr:
     return pl.col("split").replace(_SPLITS)
 
 
-def _axes(result: ResultData) -> list[str]:
-    shares = result.facts["components"]
-    return [f"Principal component {n} ({share:.0%} of the variance)" for n, share in enumerate(shares, 1)]
+def _axes(result: ResultData) -> tuple[str, str]:
+    shares = enumerate(result.facts["components"], 1)
+    first, second = (f"Principal component {n} ({share:.0%} of the variance)" for n, share in shares)
+    return first, second
 
 
 def _paper(result: ResultData) -> Section | None:
