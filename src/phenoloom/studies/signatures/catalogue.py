@@ -32,8 +32,8 @@ def add_catalogue(draft: Draft, sources: Sources, expressions: Array) -> Array:
     order = np.argsort(-np.abs(weights), axis=1, kind="stable")
     held = np.square(np.take_along_axis(weights, order, axis=1)).cumsum(axis=1)
     needed = 1 + (held < PLOTTED**2 * held[:, -1:]).sum(axis=1)
-    factor, rank = np.nonzero(np.arange(MOST_PLOTTED) < needed[:, None])
-    leading = _in_own_units(sources, factor, order[factor, rank])
+    row, rank = np.nonzero(np.arange(MOST_PLOTTED) < needed[:, None])
+    leading = _in_own_units(sources, row, order[row, rank])
     draft.names["factor"] = _names(leading)
     draft.table("signatures", leading.drop("kind"))
     bins = [

@@ -25,7 +25,8 @@ RECURS = 0.75  # the correlation of a signature's two versions, from disjoint ha
 _LONE = 0.85  # of a signature's squared length, in its leading variable
 # A source that has more of its variance from one patient is that patient's record.
 _DOMINANT = 0.5
-_REFITS, _QUICK_REFIT = 6, 20_000  # at most so many fits, on at most so many cross-sections
+_TAMED = 0.2  # the share that the rows of leading patients are then shrunk towards, before another fit
+_REFITS, _QUICK_REFIT = 10, 20_000  # at most so many fits, on at most so many cross-sections
 _ROWS = 4096
 
 
@@ -52,12 +53,10 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
     count, patterns = _how_many(found, settings)
     step(f"Fitting {count:,} sources to {found.matrix.shape[0]:,} cross-sections")
     matrix, patient = found.matrix, found.patient
-    for attempt in range(1, 1 + (_REFITS if len(patient) <= _QUICK_REFIT else 1)):
+    for _ in range(_REFITS if len(patient) <= _QUICK_REFIT else 1):
         try:
             ica = _fit(matrix, count, settings, settings.restarts)
         except InputError:
-            if attempt > 1:
-                break
             raise InputError(
                 f"The variables are too alike for {count:,} sources: some are copies or sums of others. "
                 "Lower --sources."
@@ -66,8 +65,10 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
         kept = (shares <= _DOMINANT) | (settings.min_cell == 1)
         if kept.all():
             break
-        rows = np.flatnonzero(~np.isin(patient, leaders[~kept]))
-        matrix, patient = matrix[rows], patient[rows]
+        # Leaving them out would only hand the sources to the next most extreme patients.
+        weight = np.ones(patient[-1] + 1, np.float32)
+        np.minimum.at(weight, leaders, np.sqrt(_TAMED / shares))
+        matrix = sparse.csr_array(matrix.multiply(weight[patient, None]))
     if not kept.any():
         raise Unsupported("There are too few patients: every source would show a single patient's record.")
 
@@ -135,7 +136,7 @@ def _largest_shares(ica: ICA, matrix: sparse.csr_array, patient: Array) -> tuple
 
     sums, leaders = np.array(map_shards(largest, blocks(len(who), _ROWS), local=True)).swapaxes(0, 1)
     top = sums.argmax(axis=0), np.arange(sums.shape[1])
-    return sums[top] / (len(patient) * SOURCE_SD**2), leaders[top]
+    return sums[top] / (len(patient) * SOURCE_SD**2), leaders[top].astype(np.intp)
 
 
 def _across_halves(

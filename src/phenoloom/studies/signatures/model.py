@@ -94,7 +94,8 @@ class SignatureModel:
     def score(self, records: Records) -> Scored:
         """Each patient of cut records, at their cut-off."""
         scores, attributions, tallies = zip(*records.map(self._score, "Scoring patients"), strict=True)
-        return Scored(pl.concat(scores), self.outcome and pl.concat(attributions), sum(tallies))
+        attributed = pl.concat(attributions) if self.outcome else None
+        return Scored(pl.concat(scores), attributed, np.sum(tallies, axis=0))
 
     def _score(self, shard: Shard) -> Scored:
         patients, (sections, summaries) = shard.patients, self.sources.read(shard)

@@ -80,8 +80,8 @@ def fit_outcome(draft: Draft, known: Records, sources: Sources, settings: Signat
             for_lightgbm(sparse.hstack([summaries[:, used], sections[:, _of_people(sources)]])),
             label, train, patients["key"].to_numpy(), settings.seed, weight,
         )  # fmt: skip
-        risks = [model.best(inputs).risk(test[inputs]) for inputs in (SOURCES, RAW)]
-        own = predictors(model, *risks, floor.risk(people.filter(~train)))
+        risk, baseline = (model.best(inputs).risk(test[inputs]) for inputs in (SOURCES, RAW))
+        own = predictors(model, risk, baseline, floor.risk(people.filter(~train)))
         add_prediction(draft, people.filter(~train), [*own, Predictor(CEILING, "ceiling", ceiling[~train])])
     return model
 

@@ -87,6 +87,7 @@ def patient_figure(result: ResultData, data: Any, patient_id: str | int, at: Any
         _without_points(lines(behind, "time", "value", axis, "", panel="curve"))
         | {"resolve": {"scale": {"y": "independent"}}},
     )
+    chart["resolve"]["scale"]["strokeDash"] = "independent"
     return PatientFigure(svg(chart), sources, pl.concat([over_time, behind]))
 
 
