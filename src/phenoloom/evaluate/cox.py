@@ -74,10 +74,11 @@ def fit_cox(years: Array, died: Array, x: Array) -> CoxFit:
     value, gradient, information = likelihood.at(beta)
     for _ in range(100):
         step = np.linalg.solve(information + ridge, gradient)
-        if gradient @ step < 1e-10:
+        rounding = 1e-12 * (100 + abs(value))  # A smaller gain could not be told from rounding error.
+        if gradient @ step < rounding:
             break
         step /= max(1, np.abs(step).max() / 2)
-        while (trial := likelihood.at(beta + step))[0] < value - 1e-9 and np.abs(step).max() > 1e-12:
+        while (trial := likelihood.at(beta + step))[0] < value - rounding and np.abs(step).max() > 1e-12:
             step /= 2
         beta += step
         value, gradient, information = trial
