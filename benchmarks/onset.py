@@ -41,7 +41,13 @@ def figures(result, lead):
         "AUC": own["auc"],
         "simpler model": simpler["auc"],
         "gain": f"{own['gain']:+.3f} ({own['gain_low']:+.3f} to {own['gain_high']:+.3f})",
-        "case-control AUC": result.tables["case_control"].filter(lead=lead)["auc"][0],
+        **dict(
+            zip(
+                ("case-control AUC", "its simpler model"),
+                result.tables["case_control"].filter(lead=lead)["auc"],
+                strict=True,
+            )
+        ),
         "mean risk / observed": test["risk"].dot(test["weight"]) / test["weight"].dot(test["label"]),
     }
 

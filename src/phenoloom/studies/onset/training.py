@@ -52,8 +52,8 @@ class Matched:
             if weight[is_case].sum() < fewest:
                 raise Unsupported(
                     f"It needs at least {fewest} cases among the {split.replace('train', 'training')} patients, "
-                    f"each with a matching control, {'enough notes and ' * (model == NOTES)}a record that reaches "
-                    "back that far."
+                    f"each with {'enough notes' if model == NOTES else 'a record that reaches back that far'}, "
+                    "and with an undiagnosed control of like age, sex and encounters."
                 )
             parts.append(part.with_columns(weight=weight))
             tables.append(balance(variables, is_case, weight))
