@@ -1,6 +1,6 @@
 """The topics study, from raw events: recovery, false alarms, replication, time and memory.
 
-    python -m benchmarks.topics [recovery] [null] [sites] [paper] [population] [apply] [--scale 0.1]
+    python -m benchmarks.topics [recovery] [null] [sites] [samples] [paper] [population] [apply] [--scale 0.1]
 
 `--scale` shrinks the number of null runs, and the patients of `population` and `apply`.
 """
@@ -24,6 +24,7 @@ from phenoloom.settings.simulate import SimulateSettings
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.simulate.population import simulate
 from phenoloom.studies.topics.cohort import studied
+from tests.conftest import SAMPLES
 from tests.planted_counts import SIMULATORS, plant
 from tests.planted_diagnoses import as_tables, recovered
 
@@ -170,10 +171,26 @@ def apply(folder, scale):
     print_table("Applying 20 topics, from CSV to report", rows)
 
 
+def samples(folder, scale):
+    rows = []
+    for name in ("mimic4_demo", "omop_gibleed", "nafld", "uci_diabetes130") if SAMPLES.is_dir() else ():
+        mapping = Path(__file__).parents[1] / "examples" / f"{name}.toml"
+        options = ("--mapping", mapping) if mapping.exists() else ()
+        seconds, peak = command("topics", SAMPLES / name, "-o", folder / name, "--quiet", *options)
+        result = ph.load(folder / name)
+        shown = ("factors", "stable_factors", "subgroups", "stable", "age_sex_r2", "survival_p")
+        figures = {key: result.metrics.get(key) for key in shown}
+        rows.append(
+            {"Data": name, "Patients": len(result.scores), **figures, "Seconds": seconds, "Peak MB": peak}
+        )
+    print_table("The public sample data, with default settings", rows)
+
+
 PARTS = {
     "recovery": recovery,
     "null": null,
     "sites": sites,
+    "samples": samples,
     "paper": paper,
     "population": whole_population,
     "apply": apply,
