@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 from sklearn.cluster import KMeans
-from sklearn.linear_model import LogisticRegressionCV
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import adjusted_mutual_info_score, adjusted_rand_score, roc_auc_score
+from sklearn.model_selection import GridSearchCV
 from sklearn.preprocessing import normalize
 
 import phenoloom as ph
@@ -101,7 +102,7 @@ def physionet(_folder):
     for mode in MODES:
         X, areas = normalize(theirs(lists, mode)), []
         for held in (folds == n for n in range(5)):
-            model = LogisticRegressionCV(Cs=[0.1, 1, 10, 100], cv=3, scoring="roc_auc", max_iter=300)
+            model = GridSearchCV(LogisticRegression(), {"C": [0.1, 1, 10, 100]}, cv=3, scoring="roc_auc")
             areas.append(
                 roc_auc_score(died[held], model.fit(X[~held], died[~held]).decision_function(X[held]))
             )

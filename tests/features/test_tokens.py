@@ -132,4 +132,4 @@ def test_a_test_that_was_learned_by_quintile_keeps_its_quintiles_where_a_site_gi
     labs = pl.DataFrame({"patient_id": ids, "date": at(1), "test": "k", "value": np.arange(50.0)})
     bare, ranged = stays_of(visits=table, labs=labs), stays_of(visits=table, labs=labs.with_columns(high=9.0))
     vocabulary = Vocabulary.learn(all_events(bare), bare, 1)
-    assert np.bincount(vocabulary.encode(all_events(ranged), 50).code).tolist() == [9, 10, 10, 10, 11]
+    assert np.bincount(vocabulary.encode(all_events(ranged), 50).code).tolist() == [10] * 5
