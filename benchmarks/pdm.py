@@ -88,7 +88,7 @@ def run_jags(planted, folder):
         (folder / f"{chain}.jags").write_text(
             f'model in model.bug\ndata in data.R\ncompile, nchains(1)\nparameters in "{chain}.R"\ninitialize\n'
             f"update {BURN_IN}\nmonitor phi, thin(10)\nmonitor theta, thin(10)\nupdate {DRAWS}\n"
-            f"coda *, stem(out{chain})\n"
+            f"coda *, stem(out{chain})\nexit\n"
         )
         chains.append(subprocess.Popen(["jags", f"{chain}.jags"], cwd=folder, stdout=subprocess.DEVNULL))
     if sum(abs(chain.wait()) for chain in chains):

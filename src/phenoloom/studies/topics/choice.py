@@ -18,7 +18,9 @@ from phenoloom.runtime.shards import map_shards
 RECURS = 0.75
 MOST_TOPICS = 30
 _LADDER = (2, 3, 4, 6, 8, 11, 15, 20, 25, MOST_TOPICS)
-_CELLS = 400_000
+_CELLS = 400_000  # non-zero ones
+_ALL_CELLS = 1_200_000  # a sweep's cost follows these
+_LEAST_ROWS = 1000
 _PATIENTS_PER_TOPIC = 10
 _LEAST_HALF = 10
 # Topics that mix cell by cell, and topics that add up. Given data of the other form, the first keeps gaining
@@ -58,7 +60,7 @@ def choose_topics(table: CountTable, seed: int) -> tuple[int, pl.DataFrame]:
 
     The search climbs a ladder until prediction has twice got worse, then closes in on its choice.
     """
-    sample = table.copied(table.sampled_rows(_CELLS, seed))
+    sample = table.copied(table.sampled_rows(_CELLS, seed)[: max(_ALL_CELLS // table.width, _LEAST_ROWS)])
     most = max(min(MOST_TOPICS, table.width // 2, len(table) // _PATIENTS_PER_TOPIC), 2)
     folds = map_shards(lambda fold: HeldOut.of(sample, fold, most, seed), range(2), local=True)
     # K topics span K - 1 directions. Below that number, prediction may get worse before it gets better.
