@@ -145,6 +145,7 @@ def tune(X: Any, label: Array, weight: Array, settings: SignaturesSettings, titl
     """Each learner at the setting with the best cross-validated AUC, calibrated on those held-out scores."""
     problem, outcomes = _Problem(X, label, weight, settings.min_cell), Outcomes.of(label, weight)
     fold = _stratified_folds(label, settings)
+    lightgbm()  # A first import in two threads at once can fail.
     choices = [(name, choice) for name in LEARNERS for choice in range(1 if name == NET else settings.tuning)]
 
     def held_out(task: tuple[str, int, int]) -> list[Array]:
