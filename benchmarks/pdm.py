@@ -99,7 +99,7 @@ def run_jags(planted, folder):
     ).T
 
 
-def beside_jags(patients=200, variables=100, topics=6):
+def beside_jags(patients=100, variables=60, topics=5):
     planted = plant(patients, variables, topics, total=200)
     (model, shares), _ = timed(partial(fitted, planted))
     _, seconds = timed(partial(model.fit, planted.counts, expected=planted.expected), repeats=5)
