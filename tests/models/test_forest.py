@@ -37,7 +37,7 @@ def test_a_forest_predicts_as_well_as_scikit_learns_and_has_no_small_leaf(data):
     assert roc_auc_score(y[~train], forest.predict(X[~train])) > theirs - 0.01
     assert forest.is_sound(9)
     assert forest.cover.min() >= 11
-    assert not np.isin(forest.threshold[(forest.left >= 0) & (forest.feature != 2)], X).any()
+    assert not np.isin(forest.threshold[forest.left >= 0], np.delete(X, 2, axis=1)).any()
 
 
 def test_a_rare_column_keeps_a_bin_and_sparse_input_changes_nothing(data):
