@@ -8,11 +8,13 @@ if TYPE_CHECKING:
     from phenoloom.models.ica import ICA as ICA
     from phenoloom.models.kmeans import KMeans as KMeans
     from phenoloom.models.lda import LDA as LDA
+    from phenoloom.models.poisson_dirichlet import AdditivePoisson as AdditivePoisson
     from phenoloom.models.poisson_dirichlet import PoissonDirichlet as PoissonDirichlet
     from phenoloom.models.term_vectors import TermVectors as TermVectors
     from phenoloom.models.treeshap import tree_shap as tree_shap
 
 _MODULES = {
+    "AdditivePoisson": "poisson_dirichlet",
     "Doc2Vec": "doc2vec",
     "ICA": "ica",
     "KMeans": "kmeans",
