@@ -14,15 +14,17 @@ if TYPE_CHECKING:
     from phenoloom.runtime.errors import InputError as InputError
     from phenoloom.studies.journeys.similar import similar_stays as similar_stays
     from phenoloom.studies.result import Result as Result
+    from phenoloom.studies.signatures.patient import patient_figure as patient_figure
     from phenoloom.text.extraction import extract_terms as extract_terms
 
 _MODULES = {
-    "api": "apply compare comorbidity convert demo discover inspect journeys load onset read run screen "
+    "api": "apply compare comorbidity convert demo discover init inspect journeys load onset read run screen "
     "signatures terms topics",
     "records.store": "Records",
     "runtime.errors": "InputError",
     "studies.journeys.similar": "similar_stays",
     "studies.result": "Result",
+    "studies.signatures.patient": "patient_figure",
     "text.extraction": "extract_terms",
 }
 _HOME = {name: module for module, names in _MODULES.items() for name in names.split()}

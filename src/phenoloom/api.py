@@ -150,6 +150,14 @@ def run(study: Place, **options: Any) -> "Result":
     return result
 
 
+def init(folder: Place, **options: Any) -> Path:
+    """Draft a dataset.toml for the tables in a folder, and return its path."""
+    settings = _settings("init", options)
+    from phenoloom.sources.draft import draft_mapping
+
+    return draft_mapping(Path(folder), settings.overwrite, settings)
+
+
 def comorbidity(data: Any, **options: Any) -> "pl.DataFrame":
     """One row for each patient: Elixhauser's count, Charlson's score, and a 0/1 column for each category."""
     settings = _settings("comorbidity", options)

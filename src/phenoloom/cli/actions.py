@@ -26,9 +26,7 @@ def perform(name: str, options: dict[str, Any]) -> int:
         api.load(inputs[0]).redraw(Path(inputs[0]))
         print(Path(inputs[0]) / "report.html")
     elif name == "init":
-        from phenoloom.sources.draft import draft_mapping
-
-        print(draft_mapping(Path(inputs[0]), settings.overwrite, settings))
+        print(api.init(inputs[0], **options))
     elif name == "inspect":
         _inspect(inputs[0], out, as_json, settings, options)
     elif name == "demo":

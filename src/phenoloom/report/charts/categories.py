@@ -96,10 +96,13 @@ def heatmap(
 ) -> Chart:
     """A grid of cells, blue below `centre` and orange above it, with the values in them where they fit."""
     width = max(12, min(64, WIDTH // max(1, table[column].n_unique())))
-    longest = max((len(str(name)) for name in table[column].unique()), default=0)
+    names = [str(name).split() for name in table[column].unique()]
+    # Short names stand upright, with a line for each word.
+    upright = all(len(words) <= 3 and 7 * len(word) < width for words in names for word in words)
+    labels = {"labelAngle": 0, "labelExpr": "split(datum.label, ' ')"} if upright else {"labelAngle": -40}
     place = {
         "y": category("row", row_title, axis={"ticks": False, "domain": False}),
-        "x": category("column", column_title, axis={"labelAngle": 0 if 7 * longest < width else -40}),
+        "x": category("column", column_title, axis=labels),
     }
     for channel, name in (("y", row), ("x", column)):  # Hidden cells leave their row and column in place.
         place[channel]["scale"] = {"domain": levels(table, name)}
