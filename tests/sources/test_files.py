@@ -14,7 +14,7 @@ import xlsxwriter
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
-from phenoloom.sources import limits, tables
+from phenoloom.sources import limits, plain, tables
 from phenoloom.sources.side_table import read_side_table, read_side_text
 from tests.extracts import cells, read_with, reasons, written
 
@@ -247,6 +247,50 @@ def test_a_file_of_many_batches_keeps_its_rows_and_their_numbers(tmp_path, monke
         assert read_with(tmp_path).provenance.events["labs"] == 200
         with pytest.raises(InputError, match="row 152"):
             read_with(tmp_path, max_rejected=0)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_cell_that_spans_lines_is_whole_wherever_a_block_ends(tmp_path, monkeypatch, end):
+    monkeypatch.setattr(limits, "LINE_BYTES", 100)
+    for before in range(12):
+        notes = [*(f"note {n}" for n in range(before)), "Fever, cough.\nBetter.\n\nHome", "last"]
+        rows = [f'1,2020-01-{day:02},"{note}"' for day, note in enumerate(notes, 1)]
+        written(tmp_path, notes=end.join(["patient_id,date,text", "", *rows, "1,2", *rows[:-2]]))
+        records = read_with(tmp_path, max_rejected=1)
+        assert sorted(cells(records, "notes", "text")) == sorted(notes + notes[:-2])
+        with pytest.raises(
+            InputError, match=rf"cells than the header: 1, first at notes.csv, row {before + 5}\."
+        ):
+            read_with(tmp_path, max_rejected=0)
+
+
+@pytest.mark.parametrize(
+    ("cell", "system", "codes"),
+    [
+        ("I10;E11.9", "", ["E119", "I10"]),
+        ("G30.1† F00.1*", "ICD10", ["F001", "G301"]),
+        ("['I10', 'S72.001A']", "ICD10CM", ["I10", "S72001A"]),
+        ("{E11.9}", "", ["E119"]),
+        ("428.0, V45.81 | E880.9", "", ["4280", "E8809", "V4581"]),
+        ("250,401", "ICD9CM", ["250", "401"]),
+        ("44054006|38341003", "SNOMED", ["38341003", "44054006"]),
+        ("314,529,007", "", ["314,529,007"]),
+        ("A10;B20", "ward", ["A10;B20"]),
+        ("fever; cough", "", ["fever; cough"]),
+    ],
+)
+def test_a_list_of_codes_in_one_cell_gives_a_row_each(cell, system, codes):
+    records = read_with({"diagnoses": pl.DataFrame({"patient_id": 1, "code": [cell], "system": system})})
+    assert cells(records, "diagnoses", "code") == codes
+
+
+def test_without_a_patients_table_each_batch_adds_only_those_who_are_new(monkeypatch):
+    monkeypatch.setattr(plain, "BATCH_ROWS", 7)
+    ids = [f"p{n % (n // 3 + 1)}" for n in range(90)]
+    padded = [f"{name} " if n % 5 else name for n, name in enumerate(ids)]
+    records = read_with({"diagnoses": pl.DataFrame({"patient_id": [*padded, "Total", None], "code": "I10"})})
+    assert cells(records, "diagnoses", "patient_id") == sorted(ids)
+    assert len(records) == len(set(ids))
 
 
 def test_value_labels_stand_for_the_numbers_that_stata_stores(tmp_path):

@@ -68,15 +68,16 @@ def test_syntheas_names_and_addresses_are_not_stored(shared):
     ]
 
 
-def test_mimic_joins_its_tables_after_pandas_gave_their_ids_a_point(tmp_path):
+def test_mimic_joins_its_tables_after_their_ids_were_written_as_quantities(tmp_path):
     written(
         tmp_path,
         patients="subject_id,gender,anchor_age,anchor_year,dod\n1,M,91,2130,2131-04-19",
         admissions="subject_id,hadm_id,admittime,deathtime,race,hospital_expire_flag\n"
         "1.0,20.0,2131-04-13 22:10:00,2131-04-19 03:45:00,ASIAN,1.0",
         icustays="subject_id,hadm_id,stay_id,intime,outtime\n1,20,30,2131-04-14 01:00:00,",
-        d_labitems="itemid,label,fluid\n7,Troponin T,Blood\n8,Glucose,Urine",
-        labevents="subject_id,itemid,charttime,value,valuenum\n1,7.0,2131-04-14,<0.01,\n1,8.0,2131-04-15,___,100",
+        d_labitems="itemid,label,fluid\n7,Troponin T,Blood\n51478,Glucose,Urine",
+        labevents="subject_id,itemid,charttime,value,valuenum\n1,7.0,2131-04-14,<0.01,\n"
+        '1,"51,478",2131-04-15,___,100',
     )
     records = read_with(tmp_path)
     assert cells(records, "patients", "race", "death", "age_masked") == [

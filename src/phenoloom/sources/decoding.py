@@ -20,11 +20,18 @@ def encoding_of(file: DataFile) -> str:
     sample = next((block for block in file.blocks(_SAMPLE_BYTES) if not block.isascii()), b"")
     if len(sample) == _SAMPLE_BYTES and b"\0" not in sample:
         sample = sample.rstrip(_HIGH_BYTES)  # not half a character
-    fitting = [match.encoding for match in from_bytes(sample, cp_isolation=_ENCODINGS, threshold=10)]
-    if not fitting:
+    # Tables are not prose, so it is given next to nothing to judge as such: "−2" would be Windows-1252.
+    match = from_bytes(
+        sample,
+        steps=1,
+        chunk_size=1,
+        threshold=float("inf"),
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    ).best()
+    if match is None:
         raise not_text(file)
-    # Tables are not prose: by the library's own ranking, "−2" in UTF-8 is Windows-1252.
-    return min(fitting, key=_ENCODINGS.index)
+    return match.encoding
 
 
 def read_text(file: DataFile, encoding: str | None = None, limit: int = limits.FREE_BYTES) -> str:

@@ -17,6 +17,7 @@ from phenoloom.runtime.progress import step, track
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
 from phenoloom.sources.cells import as_ids, as_value, whole_numbers
+from phenoloom.sources.code_lists import one_code_a_row
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
 from phenoloom.sources.feed import BLANK, CODE_NAMES, OMIT, Dataset, Feed
@@ -24,11 +25,13 @@ from phenoloom.sources.patients import one_row_each, patient_columns
 from phenoloom.sources.roster import Roster
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.user_columns import UserColumns
+from phenoloom.vocab.codes import CODED_TABLES
 
 ORPHAN = "patient is not in the patients table"
 _TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
 _RULED = r"^(-{2,}|\(\d+ rows?( affected)?\))$"  # what SQL clients print under the header and the last row
 _ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"  # 1.23457E+11 would make many patients one
+_NO_ROW = pl.Series([False])
 
 
 def load(dataset: Dataset, settings: ReadSettings, source: str | None = None) -> Records:
@@ -64,7 +67,7 @@ class _Loader:
                 self.dated |= events["time"].count() > 0
                 self.spill.add(table, self.codes.numbered(table, events).sort("key"))
         if patients is None:
-            patients = self._patients([self.roster.ids.to_frame()])
+            patients = self._patients(self.roster.ids())
         if patients["key"].n_unique() < patients.height:
             raise InputError("Two patient ids have the same 64-bit key. Put a letter before every id.")
 
@@ -132,12 +135,13 @@ class _Loader:
         waiting: list[Path] = []
         for rows in track(feed.batches, feed.name):
             spelling.doubt = None
-            batch, columns = self._clean(Batch(feed, rows, spelling))
+            single = one_code_a_row(rows, feed.table, self.settings) if feed.table in CODED_TABLES else rows
+            batch, columns = self._clean(Batch(feed, single, spelling))
             if spelling.doubt is None:
                 yield batch, columns
             else:
                 waiting.append(self.spill.folder / f"waiting-{len(waiting)}.parquet")
-                rows.write_parquet(waiting[-1], compression="lz4")
+                single.write_parquet(waiting[-1], compression="lz4")
         for path in waiting:
             spelling.doubt = None
             batch, columns = self._clean(Batch(feed, pl.read_parquet(path, glob=False), spelling))
@@ -148,7 +152,7 @@ class _Loader:
     def _clean(self, batch: Batch) -> tuple[Batch, pl.DataFrame]:
         table = batch.feed.table
         if table == "patients":
-            columns = {"patient_id": _patient_ids(batch), **patient_columns(batch)}
+            columns = {"patient_id": _patient_ids(batch, batch.cells("patient_id")), **patient_columns(batch)}
         else:
             keys = self._keys(batch)
             columns = {**event_columns(batch), "key": keys}
@@ -162,29 +166,38 @@ class _Loader:
     def _keys(self, batch: Batch) -> pl.Series:
         """An id that is listed as written needs no closer look, and is never taken for another."""
         cells = batch.cells("patient_id")
-        keys = self.roster.keys(as_value(cells) if cells.dtype != pl.String else cells)
-        if not keys.has_nulls():
+        text = cells if cells.dtype == pl.String else as_value(cells)
+        keys = self.roster.keys(text) if self.listed else None
+        if keys is not None and not keys.has_nulls():
             return keys
-        ids = _patient_ids(batch)
+        written = (text if keys is None else text.filter(keys.is_null())).unique()
+        ids = _patient_ids(batch, text, written)
         if self.listed:
-            spellings = (as_value(cells), whole_numbers(ids))
-            return pl.select(pl.coalesce(keys, *map(self.roster.keys, spellings))).to_series()
-        # Someone whose rows are all voided or blank is a patient still.
-        met = batch.kept | batch.cells(OMIT).is_not_null()
-        new = ids.filter(self.roster.keys(ids).is_null() & met).drop_nulls()
-        if len(new):
-            self.roster.add(new.unique())
-        return self.roster.keys(ids)
+            found = self.roster.keys(as_value(written)).fill_null(self.roster.keys(whole_numbers(ids)))
+        else:
+            # Someone whose rows are all voided or blank is a patient still.
+            met = batch.kept | batch.cells(OMIT).is_not_null()
+            new = ids if met.all() else ids.filter(written.is_in(text.filter(met).implode()))
+            self.roster.add(new.filter(self.roster.keys(new).is_null()).drop_nulls().unique())
+            found = self.roster.keys(ids)
+        return text.replace_strict(written, found, default=keys, return_dtype=pl.UInt64).alias("key")
 
 
-def _patient_ids(batch: Batch) -> pl.Series:
-    ids = batch.within(as_ids(batch.cells("patient_id")))
-    batch.reject(ids.is_null(), "patient_id is empty", "patient_id")
+def _patient_ids(batch: Batch, cells: pl.Series, distinct: pl.Series | None = None) -> pl.Series:
+    """The ids of a batch's cells, or of some distinct ones among them. Rows without a sound id are left out."""
+    ids = as_ids(cells if distinct is None else distinct)
+    batch.within(cells if cells.dtype == pl.String else as_value(cells))
+
+    def rows(marked: pl.Series) -> pl.Series:
+        if distinct is None:
+            return marked
+        return cells.is_in(distinct.filter(marked).implode(), nulls_equal=True) if marked.any() else _NO_ROW
+
+    batch.reject(rows(ids.is_null()), "patient_id is empty", "patient_id")
     headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
-    batch.omit(ids.is_in(headings) | ids.str.contains(_RULED), "a totals row or repeated header")
-    batch.reject(
-        ids.str.contains(_ROUNDED), "patient_id was rounded by a spreadsheet or as a decimal", "patient_id"
-    )
+    batch.omit(rows(ids.is_in(headings) | ids.str.contains(_RULED)), "a totals row or repeated header")
+    reason = "patient_id was rounded by a spreadsheet or as a decimal"
+    batch.reject(rows(ids.str.contains(_ROUNDED)), reason, "patient_id")
     return ids
 
 

@@ -16,7 +16,7 @@ from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.tables import header_of, read_table, table_feed
 
 Fields = Mapping[str, str | pl.Expr]
-_STAY = {"patient_id": "subject_id", "visit_id": "hadm_id"}
+_IDS = ("subject_id", "hadm_id", "itemid")
 # Columns that some releases, and most extracts of them, leave out.
 _OPTIONAL = (
     *("dod", "dischtime", "deathtime", "race", "ethnicity", "hospital_expire_flag", "admission_type"),
@@ -24,6 +24,14 @@ _OPTIONAL = (
     *("ref_range_lower", "ref_range_upper", "comments", "stoptime", "enddate", "iserror", "fluid"),
 )
 _MASKED_IV = 91  # the anchor age of everyone over 89
+
+
+def _id(column: str) -> pl.Expr:
+    """MIMIC's ids are whole numbers, so 50,912 and 50912.0 are 50912."""
+    return pl.col(column).str.strip_suffix(".0").str.replace_all(r"[,.'\s](\d{3})\b", "$1")
+
+
+_STAY: Fields = {"patient_id": _id("subject_id"), "visit_id": _id("hadm_id")}
 
 
 def recognises(extract: Extract, settings: ReadSettings) -> bool:
@@ -59,7 +67,7 @@ def _small_table(extract: Extract, name: str, columns: list[str], settings: Read
         parts.append(
             pl.DataFrame([whole_numbers(as_value(rows[name])) for name in columns if name in rows.columns])
         )
-    return pl.concat(parts, how="diagonal")
+    return pl.concat(parts, how="diagonal").with_columns(_id(name) for name in _IDS if name in columns)
 
 
 def _admissions(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
@@ -74,11 +82,7 @@ def _admissions(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
 def _looked_up(column: str, table: pl.DataFrame, value: str) -> pl.Expr:
     """The `value` of the first row of a table that has one and shares `column`."""
     rows = table.drop_nulls([column, value]).unique(column, keep="first")
-    return (
-        pl.col(column)
-        .str.strip_suffix(".0")
-        .replace_strict(rows[column], rows[value], default=None, return_dtype=rows[value].dtype)
-    )
+    return _id(column).replace_strict(rows[column], rows[value], default=None, return_dtype=rows[value].dtype)
 
 
 def _lab_names(extract: Extract, settings: ReadSettings) -> pl.DataFrame:
@@ -109,7 +113,7 @@ def _shared(stays: pl.DataFrame, labs: pl.DataFrame, four: bool) -> list[tuple[s
     }
     lab: Fields = {
         "date": "charttime",
-        "test": pl.coalesce(_looked_up("itemid", labs, "label"), "itemid"),
+        "test": pl.coalesce(_looked_up("itemid", labs, "label"), _id("itemid")),
         "value": result,
         "unit": "valueuom",
         "low": "ref_range_lower",
@@ -160,7 +164,7 @@ def _third() -> list[tuple[str, str, Fields]]:
 
 def _patients(extract: Extract, stays: pl.DataFrame, four: bool, settings: ReadSettings) -> Feed:
     fields: dict[str, str | pl.Expr] = {
-        "patient_id": "subject_id",
+        "patient_id": _id("subject_id"),
         "sex": "gender",
         "race": _looked_up("subject_id", stays, "race"),
         # `dod` is a day, so it would precede that day's events.

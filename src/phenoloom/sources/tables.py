@@ -174,7 +174,8 @@ def table_feed(
             else:
                 yield rows.select(**kept | expressions)
 
-    origins = {name: field for name, field in fields.items() if isinstance(field, str)}
+    roots = {name: set(field.meta.root_names()) for name, field in expressions.items()}
+    origins = {name: min(sources) for name, sources in roots.items() if len(sources) == 1}
     return Feed(table, files_name(files), batches(), origins)
 
 

@@ -3,19 +3,14 @@
 import io
 import re
 from collections.abc import Callable, Collection, Iterator
-from itertools import chain
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
-import pyarrow.csv as arrow_csv
 
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources import limits
-from phenoloom.sources.archives import check_expansion, unpacking
 from phenoloom.sources.cells import as_text
-from phenoloom.sources.decoding import decoding, not_text
-from phenoloom.sources.dialects import DISARMED, Dialect, dialect_of, split_rows, too_long
+from phenoloom.sources.csv_blocks import parsed
+from phenoloom.sources.dialects import DISARMED, Dialect, dialect_of, split_rows
 from phenoloom.sources.extract import DataFile
 from phenoloom.sources.feed import REJECT, ROW, SEMICOLONS
 
@@ -33,66 +28,23 @@ def text_batches(
     dialect = dialect_of(file, expected, encoding)
     chosen = choose(dialect.header)
     places = sorted({*chosen.values(), *dialect.spare, len(dialect.header) - 1})
-    ragged: list[arrow_csv.InvalidRow] = []
     next_row = dialect.header_lines + 1
-    # A last, empty batch collects ragged rows at the end, and gives a file without rows its columns.
-    nothing = pl.DataFrame(schema={str(at): pl.String for at in places})
-    for cells in chain(_parse(file, dialect, places, ragged), [nothing]):
-        odd = [ragged.pop() for _ in range(len(ragged))]
-        rows = np.arange(next_row, next_row + cells.height + len(odd))
+    for cells, ragged, multiline in parsed(file, dialect, places):
+        rows = np.arange(next_row, next_row + cells.height + len(ragged))
         next_row += len(rows)
-        if odd:
-            rows = np.setdiff1d(rows, [row.number for row in odd])[: cells.height]
+        if ragged:
+            rows = np.setdiff1d(rows, list(ragged), assume_unique=True)[: cells.height]
         cells = cells.with_columns(pl.Series(ROW, rows))
-        _check_quotes(file, dialect, cells)
+        if multiline:
+            _check_quotes(file, dialect, cells)
         cells = _overfull(cells, dialect.spare)
-        if odd:
-            cells = pl.concat([cells, _mended(odd, dialect, places)], how="diagonal").sort(ROW)
+        if ragged:
+            cells = pl.concat([cells, _mended(ragged, dialect, places)], how="diagonal").sort(ROW)
         yield cells.select(
             *(_as_typed(cells[str(at)]).alias(name) for name, at in chosen.items()),
             *(name for name in (ROW, REJECT) if name in cells.columns),
             *([pl.lit(True).alias(SEMICOLONS)] if dialect.separator == ";" else []),
         )
-
-
-def _parse(
-    file: DataFile, dialect: Dialect, places: list[int], ragged: list[arrow_csv.InvalidRow]
-) -> Iterator[pl.DataFrame]:
-    def set_aside(row: arrow_csv.InvalidRow) -> str:
-        ragged.append(row)
-        return "skip"
-
-    names = [str(at) for at in range(len(dialect.header))]
-    reading = arrow_csv.ReadOptions(
-        use_threads=False,
-        block_size=limits.LINE_BYTES,
-        skip_rows=dialect.header_lines,
-        column_names=names,
-        encoding=dialect.encoding.replace("utf_8", "utf8"),
-    )
-    parsing = arrow_csv.ParseOptions(
-        delimiter=dialect.separator,
-        newlines_in_values=True,
-        ignore_empty_lines=False,
-        invalid_row_handler=set_aside,
-    )
-    converting = arrow_csv.ConvertOptions(
-        column_types=dict.fromkeys(names, pa.large_string()),
-        include_columns=[names[at] for at in places],
-        null_values=[""],
-        strings_can_be_null=True,
-    )
-    try:
-        with decoding(file), unpacking(file.name), file.open() as stream:
-            for blocks, batch in enumerate(arrow_csv.open_csv(stream, reading, parsing, converting)):
-                if file.gzipped:
-                    check_expansion(file.name, file.path.stat().st_size, blocks * limits.LINE_BYTES)
-                yield pl.DataFrame(batch)
-    except pa.ArrowInvalid as error:
-        if "straddl" in str(error):
-            raise too_long(file) from None
-        if not re.search("Empty CSV|Could not skip", str(error)):  # these two mean a header and no rows
-            raise not_text(file) from None
 
 
 def _overfull(cells: pl.DataFrame, spare: range) -> pl.DataFrame:
@@ -105,10 +57,10 @@ def _overfull(cells: pl.DataFrame, spare: range) -> pl.DataFrame:
     )
 
 
-def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int]) -> pl.DataFrame:
+def _mended(rows: dict[int, str], dialect: Dialect, places: list[int]) -> pl.DataFrame:
     """Rows with a spare separator at the end, or a space before a quoted cell, can still be read."""
     width = max((at + 1 for at, name in enumerate(dialect.header) if name), default=0)
-    text = pl.Series([row.text for row in rows], dtype=pl.String)
+    text = pl.Series(list(rows.values()), dtype=pl.String)
     quoted = text.str.contains('"', literal=True)
     parts = text.str.split(dialect.separator).list.eval(pl.element().str.strip_chars())
     if quoted.any():
@@ -122,7 +74,7 @@ def _mended(rows: list[arrow_csv.InvalidRow], dialect: Dialect, places: list[int
     lines = line.str.strip_chars().str.count_matches("\n") + 1
     lost = pl.when(~whole, line.str.count_matches('"') % 2 == 1).then(lines).otherwise(1)
     return (
-        pl.DataFrame({"cells": parts, "line": text, ROW: [row.number for row in rows]})
+        pl.DataFrame({"cells": parts, "line": text, ROW: list(rows)})
         .filter(cells.list.join("") != "")
         .select(
             *(
