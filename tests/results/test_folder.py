@@ -21,7 +21,7 @@ def result():
     draft = Draft("topics", StudySettings())
     draft.attrition([("In the data", 500), ("Has a diagnosis", 400)])
     draft.table("words", pl.DataFrame({"label": AWKWARD, "weight": np.r_[np.nan, -np.arange(9) / 7]}))
-    draft.model = SavedModel({"knots": (1, 2)}, {"weights": np.eye(2)}, {"trees": "tree\n"})
+    draft.model = SavedModel({"knots": (1, 2)}, {"weights": np.eye(2)})
     draft.names["factor"] = {1: 'A "quoted" 血糖'}
     draft.metrics["auc"] = np.float64("nan")
     draft.patients["scores"] = pl.DataFrame({"patient_id": ["a"]})
@@ -38,7 +38,7 @@ def test_a_result_comes_back_as_it_was_saved(result, folder):
     loaded = read_folder(folder)
     assert (loaded.summary, loaded.names, loaded.metrics) == (result.summary, result.names, {"auc": None})
     assert_frame_equal(loaded.tables["words"], result.tables["words"], check_exact=True)
-    assert (loaded.model.parameters, loaded.model.texts) == ({"knots": [1, 2]}, {"trees": "tree\n"})
+    assert loaded.model.parameters == {"knots": [1, 2]}
     assert np.array_equal(loaded.model.arrays["weights"], np.eye(2))
 
 
@@ -65,7 +65,7 @@ def test_a_later_format_asks_for_an_upgrade(folder, name):
         read_folder(folder)
 
 
-@pytest.mark.parametrize("name", ["model.json", "parameters.json", "arrays.npz", "trees.txt"])
+@pytest.mark.parametrize("name", ["model.json", "parameters.json", "arrays.npz"])
 @pytest.mark.parametrize("damage", [lambda content: content[: len(content) // 2], lambda content: b""])
 def test_a_damaged_model_is_named(folder, name, damage):
     path = folder / "model" / name

@@ -1,10 +1,9 @@
 """Whether each pattern found at one site is found at another. A pattern is a row of weights over variables."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from phenoloom.evaluate.matching import correlations
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 
@@ -22,16 +21,29 @@ class Verdict(NamedTuple):
     p: float
 
 
-def _similarity(first: Array, second: Array, either_sign: bool) -> Array:
-    return np.abs(correlations(first, second)) if either_sign else correlations(first, second)
+# Where weights have a sign, 0 is no difference and a shift of every variable is a pattern too. A `source`
+# is also the same one with all its signs turned.
+Kind = Literal["topic", "profile", "source"]
 
 
-def _nearest_by_chance(first: Array, second: Array, either_sign: bool, seed: int) -> tuple[Array, Array]:
+def _unit_rows(weights: Array, kind: Kind) -> Array:
+    """Rows whose products are correlations: Pearson's for topics, and otherwise about 0."""
+    weights = weights - weights.mean(axis=1, keepdims=True) if kind == "topic" else weights
+    return np.asarray(weights / np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-12))
+
+
+def _similarity(first: Array, second: Array, kind: Kind) -> Array:
+    products = np.asarray((first @ second.T).clip(-1, 1))
+    return np.abs(products) if kind == "source" else products
+
+
+def _nearest_by_chance(first: Array, second: Array, kind: Kind, seed: int) -> tuple[Array, Array]:
     """For each set: shuffles x patterns, the similarity of the nearest pattern in the other set."""
     shuffles = int(np.clip(_MULTIPLICATIONS / (first.size * len(second)), 1, _SHUFFLES))
-    random, nearest = generator(seed, "replication"), []
+    random, nearest, width = generator(seed, "replication"), [], second.shape[1]
     for _ in range(shuffles):
-        similarity = _similarity(first, second[:, random.permutation(second.shape[1])], either_sign)
+        signs = 1 if kind == "topic" else random.choice([-1, 1], width)
+        similarity = _similarity(first, signs * second[:, random.permutation(width)], kind)
         nearest.append((similarity.max(axis=1), similarity.max(axis=0)))
     rows, columns = (np.array(side) for side in zip(*nearest, strict=True))
     if shuffles < _SHUFFLES:  # Thousands of patterns stand in for each other's shuffles.
@@ -46,8 +58,7 @@ def _parts(wholes: Array, others: Array, similarity: Array, chance: Array) -> di
         candidates = np.flatnonzero((owner == whole) & (alike >= PART) & (alike > chance))
         parts = candidates[np.argsort(-alike[candidates])][:3]
         if len(parts) > 1:
-            target = correlations(wholes[[whole]], others[parts])[0]
-            among = correlations(others[parts], others[parts])
+            target, among = others[parts] @ wholes[whole], others[parts] @ others[parts].T
             together = np.sqrt(target @ np.linalg.pinv(among, rcond=1e-6) @ target)
             if together >= max(TOGETHER, alike.max() + 0.1):
                 found[whole] = parts.tolist()
@@ -72,12 +83,11 @@ def _verdicts(
     return verdicts
 
 
-def replication(
-    first: Array, second: Array, either_sign: bool, seed: int
-) -> tuple[list[Verdict], list[Verdict]]:
-    """A verdict on each row of each set. `either_sign` is for patterns whose sign is arbitrary."""
-    similarity = _similarity(first, second, either_sign)
-    null_first, null_second = _nearest_by_chance(first, second, either_sign, seed)
+def replication(first: Array, second: Array, kind: Kind, seed: int) -> tuple[list[Verdict], list[Verdict]]:
+    """A verdict on each row of each set."""
+    first, second = _unit_rows(first, kind), _unit_rows(second, kind)
+    similarity = _similarity(first, second, kind)
+    null_first, null_second = _nearest_by_chance(first, second, kind, seed)
     split_first = _parts(first, second, similarity, np.quantile(null_second, 0.95, axis=0))
     split_second = _parts(second, first, similarity.T, np.quantile(null_first, 0.95, axis=0))
     return (

@@ -1,5 +1,6 @@
 """Kaplan-Meier curves and log-rank tests. Groups are numbered from 0."""
 
+from bisect import bisect
 from itertools import combinations
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from scipy.special import chdtrc
 from phenoloom.evaluate.intervals import Z
 from phenoloom.records.schema import years_between
 from phenoloom.runtime.arrays import Array
+
+_PARTS = 10  # times tried within each round step
 
 
 def survival_from(patients: pl.DataFrame, origin: pl.Expr) -> pl.DataFrame:
@@ -52,28 +55,32 @@ def kaplan_meier(years: Array, died: Array) -> pl.DataFrame:
     )
 
 
-def binned_kaplan_meier(years: Array, died: Array, min_cell: int) -> pl.DataFrame:
+def round_step(span: float) -> float:
+    """The least of 1, 2 or 5 times a power of ten that cuts a span into six parts or fewer."""
+    power = 10.0 ** np.floor(np.log10(max(span, 1e-3) / 6))
+    return float(next(power * times for times in (1, 2, 5, 10) if 6 * power * times >= span))
+
+
+def binned_kaplan_meier(years: Array, died: Array, min_cell: int, step: float | None = None) -> pl.DataFrame:
     """The exact curve, read only at round times so far apart that no small count lies between two.
 
-    Each step holds no deaths or at least `min_cell`, and likewise of the censored; so does what remains after
-    the last. `at_risk` counts those still followed after each time.
+    Each step holds no deaths or at least `min_cell`, and likewise of the censored, provided that their totals
+    do. Multiples of `step` are tried first, so that curves with one `step` share their times where they can.
+    `at_risk` counts those still followed after each time.
     """
     curve = kaplan_meier(years, died)
-    unit = 10.0 ** np.floor(np.log10(max(years.max(), 1e-3) / 4)) / 4
-    grid = np.arange(1, np.ceil(years.max() / unit) + 1) * unit
+    unit = (step or round_step(years.max())) / _PARTS
+    grid = (np.arange(np.floor(years.max() / unit) + 2) * unit).round(9)
     gone = np.column_stack([np.searchsorted(np.sort(years[kind]), grid, "right") for kind in (died, ~died)])
-    chosen, before = list[int](), np.zeros(2, dtype=int)
-    for index, so_far in enumerate(gone):
-        counts = np.concatenate([so_far - before, gone[-1] - so_far])
-        last = index == len(grid) - 1
-        if np.all((counts == 0) | (counts >= min_cell)) and (last or not chosen or counts[:2].any()):
-            chosen.append(index)
-            before = so_far
+    chosen = [0, len(grid) - 1]
+    for index in sorted(range(1, len(grid) - 1), key=lambda index: index % _PARTS > 0):
+        at = bisect(chosen, index)
+        counts = np.diff(gone[[chosen[at - 1], index, chosen[at]]], axis=0)
+        if np.all((counts == 0) | (counts >= min_cell)):
+            chosen.insert(at, index)
     start = {"survival": 1.0, "low": 1.0, "high": 1.0}
     return (
-        pl.DataFrame(
-            {"years": [0.0, *grid[chosen].round(6)], "at_risk": len(years) - np.r_[0, gone[chosen].sum(1)]}
-        )
+        pl.DataFrame({"years": grid[chosen], "at_risk": len(years) - gone[chosen].sum(axis=1)})
         .join_asof(curve.select("years", *start), on="years")
         .with_columns(pl.col(name).fill_null(value) for name, value in start.items())
     )

@@ -1,4 +1,4 @@
-"""A saved model: JSON, arrays and text. Loading one runs no code."""
+"""A saved model: JSON and arrays. Loading one runs no code."""
 
 import json
 import zipfile
@@ -22,7 +22,6 @@ class SavedModel:
 
     parameters: Mapping[str, Any]  # plain JSON values
     arrays: Mapping[str, Array] = field(default_factory=dict)  # of numbers
-    texts: Mapping[str, str] = field(default_factory=dict)  # LightGBM's model text, by a plain file name
 
     def __post_init__(self) -> None:
         # A model in memory then behaves exactly as it will once saved and loaded.
@@ -42,14 +41,12 @@ def write_model(model: SavedModel, folder: Path) -> None:
             # `np.savez` would stamp each member with the time, and equal models would differ.
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
                 np.save(member, array, allow_pickle=False)
-    for name, text in model.texts.items():
-        (folder / f"{name}.txt").write_bytes(text.encode())
     files = {path.name: _digest(path) for path in sorted(folder.iterdir())}
     write_json(folder / "model.json", {"format": MODEL_FORMAT, "sha256": files})
 
 
 def read_model(folder: Path) -> SavedModel:
-    """The checksums stop a damaged file before it reaches NumPy or LightGBM, or changes a score."""
+    """The checksums stop a damaged file before it reaches NumPy, or changes a score."""
     files = read_json(folder / "model.json", MODEL_FORMAT).get("sha256")
     if not isinstance(files, dict) or not {"parameters.json", "arrays.npz"} <= set(files):
         raise damaged(folder / "model.json", "it does not list the model's files")
@@ -58,8 +55,4 @@ def read_model(folder: Path) -> SavedModel:
         if name not in present or _digest(present[name]) != digest:
             raise damaged(folder / name, "it is missing, or has changed since it was saved")
     with np.load(folder / "arrays.npz", allow_pickle=False) as arrays:
-        return SavedModel(
-            json.loads(present["parameters.json"].read_bytes()),
-            dict(arrays),
-            {name[:-4]: present[name].read_bytes().decode() for name in files if name.endswith(".txt")},
-        )
+        return SavedModel(json.loads(present["parameters.json"].read_bytes()), dict(arrays))

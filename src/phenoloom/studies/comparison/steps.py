@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from phenoloom.evaluate.replication import Verdict, replication
+from phenoloom.evaluate.replication import Kind, Verdict, replication
 from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
@@ -95,8 +95,9 @@ def _matches(kind: str, results: tuple[ResultData, ResultData], seed: int) -> li
     if len(common) < _FEWEST_VARIABLES:
         raise Unsupported("The two results have almost no variables in common.")
     shared = [each.weights[:, kept] for each, kept in zip(patterns, columns, strict=True)]
-    either_sign = kind == "factor" and any(result.facts.get("weights") == "signed" for result in results)
-    verdicts = replication(shared[0], shared[1], either_sign, seed)
+    signed = any(result.facts.get("weights") == "signed" for result in results)
+    nature: Kind = "profile" if kind == "subgroup" else "source" if kind == "factor" and signed else "topic"
+    verdicts = replication(shared[0], shared[1], nature, seed)
     rows = []
     for own, side in enumerate(("first", "second")):
         covered = (shared[own] ** 2).sum(axis=1) / (patterns[own].weights ** 2).sum(axis=1).clip(1e-300)

@@ -8,12 +8,13 @@ import polars as pl
 
 from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference, average_precision
-from phenoloom.evaluate.intervals import UNKNOWN
+from phenoloom.evaluate.intervals import UNKNOWN, Estimate, wilson
 from phenoloom.results.disclosure import Counts, is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 
 FLOOR, CEILING = "Age and sex alone", "LightGBM on plain summaries"
+_HANDFUL = 5  # of cases, or of others
 
 
 class Predictor(NamedTuple):
@@ -45,8 +46,10 @@ def add_prediction(
         draft.metrics |= {"auc": None, "auc_baseline": None}
     if not outcomes.has_both_classes:
         lack = "every one of them has" if outcomes.label.any() else "none of them has"
-        part = "AUC" if lead is None else f"AUC at lead {lead:g}"
-        draft.leave_out(part, f"It needs test patients with and without the outcome, and {lack} it.")
+        reason = f"It needs test patients with and without the outcome, and {lack} it."
+        draft.leave_out(
+            _at_lead("AUC", lead), reason if rows.height else "No test patient's outcome is known."
+        )
         return
 
     def publish(name: str, table: pl.DataFrame, *counts: Counts) -> None:
@@ -55,10 +58,10 @@ def add_prediction(
         draft.table(name, table, *counts, append=True)
 
     risk = predictors[0].risk
-    open_counts = not is_small(np.bincount(outcomes.label), draft.min_cell).any()
-    performance = _performance(outcomes, predictors, open_counts)
+    open_counts = _rarer_class(outcomes) >= draft.min_cell
+    performance = _performance(outcomes, predictors, draft.min_cell)
     publish("performance", performance)
-    publish("test_set", _test_set(outcomes, risk), Counts("rows"), _CASES)
+    publish("test_set", _test_set(outcomes, risk, draft.min_cell), Counts("rows"), _CASES)
     if headline:
         draft.metrics |= _headline(performance)
     if not open_counts:
@@ -81,22 +84,51 @@ def add_prediction(
     publish("performance_by_group", by_group, Counts("rows", sums=[["by"]]), _GROUP_CASES)
 
 
+_COUNTS = {"rows": pl.Int64, "cases": pl.Int64}
 _OBSERVED = ("observed", "observed_low", "observed_high", "mean_risk")
 _CASES = Counts("cases", of="rows", derived=(*_OBSERVED, "calibration_slope"))
 _GROUP_CASES = Counts("cases", of="rows", sums=[["by"]], derived=(*_OBSERVED, "auc", "auc_low", "auc_high"))
 
 
-def _performance(outcomes: Outcomes, predictors: Sequence[Predictor], open_counts: bool) -> pl.DataFrame:
+def _at_lead(part: str, lead: float | None) -> str:
+    return part if lead is None else f"{part} at lead {lead:g}"
+
+
+def _rarer_class(outcomes: Outcomes) -> int:
+    """How many patients have a row with the outcome, or how many have one without it if they are fewer."""
+    return min(len(np.unique(outcomes.patient[kind])) for kind in (outcomes.label, ~outcomes.label))
+
+
+def _rounded_outwards(estimate: Estimate) -> Estimate:
+    return Estimate(
+        round(estimate.value, 2), np.floor(20 * estimate.low) / 20, np.ceil(20 * estimate.high) / 20
+    )
+
+
+def public_auc(outcomes: Outcomes, score: Array, min_cell: int) -> Estimate:
+    """The AUC, coarsened where it rests on a small count: its exact fraction, or its interval, would give it."""
+    area, fewest = auc(outcomes, score), _rarer_class(outcomes)
+    if not is_small(fewest, min_cell):
+        return area
+    # These intervals are functions of the count alone, so they are taken at the least that it could be.
+    if fewest < _HANDFUL or round(area.value, 6) in (0, 1):
+        area = wilson(area.value, 1 if fewest < _HANDFUL else _HANDFUL)
+    return _rounded_outwards(area)
+
+
+def _performance(outcomes: Outcomes, predictors: Sequence[Predictor], min_cell: int) -> pl.DataFrame:
     """`gain` is the study's AUC less this model's, on the same rows."""
-    rows = []
+    rows, open_counts = [], _rarer_class(outcomes) >= min_cell
     for name, role, risk in predictors:
         gain, p = auc_difference(outcomes, predictors[0].risk, risk) if role != "study" else (UNKNOWN, np.nan)
+        if not open_counts:
+            gain, p = _rounded_outwards(gain), float(f"{p:.1g}")
         brier = np.average((risk - outcomes.label) ** 2, weights=outcomes.weight)
         rows.append(
             {
                 "model": name,
                 "role": role,
-                **auc(outcomes, risk).columns("auc"),
+                **public_auc(outcomes, risk, min_cell).columns("auc"),
                 **gain.columns("gain"),
                 "p": p,
                 **(average_precision(outcomes, risk) if open_counts else UNKNOWN).columns("pr_auc"),
@@ -119,20 +151,24 @@ def _headline(performance: pl.DataFrame) -> dict[str, float]:
     }
 
 
-def _counts_and_rates(outcomes: Outcomes, risk: Array) -> dict[str, float]:
+def _counts_and_rates(outcomes: Outcomes, risk: Array, min_cell: int) -> dict[str, float | None]:
+    """Counts that are large only because a few patients have many rows are null, which hides their rates."""
+    few_patients = len(np.unique(outcomes.patient)) < min_cell <= len(risk)
+    few_cases = 0 < _rarer_class(outcomes) < min_cell <= np.bincount(outcomes.label).min()
     return {
-        "rows": len(risk),
-        "cases": int(outcomes.label.sum()),
+        "rows": None if few_patients else len(risk),
+        "cases": None if few_cases else int(outcomes.label.sum()),
         **outcomes.share(outcomes.label).columns("observed"),
         "mean_risk": float(np.average(risk, weights=outcomes.weight)),
     }
 
 
-def _test_set(outcomes: Outcomes, risk: Array) -> pl.DataFrame:
+def _test_set(outcomes: Outcomes, risk: Array, min_cell: int) -> pl.DataFrame:
     slope = Logistic.fit(log_odds(risk), outcomes.label, outcomes.weight).coefficients[1]
     repeated = bool(outcomes.patient.max() + 1 < len(risk))
     return pl.DataFrame(
-        [{**_counts_and_rates(outcomes, risk), "calibration_slope": slope, "repeated": repeated}]
+        [{**_counts_and_rates(outcomes, risk, min_cell), "calibration_slope": slope, "repeated": repeated}],
+        schema_overrides=_COUNTS,
     )
 
 
@@ -180,10 +216,37 @@ def _by_group(rows: pl.DataFrame, outcomes: Outcomes, risk: Array, min_cell: int
     for by in groups:
         for level in by.unique().sort():
             inside = (by == level).to_numpy()
-            figures = _counts_and_rates(outcomes.rows(inside), risk[inside])
+            figures = _counts_and_rates(outcomes.rows(inside), risk[inside], min_cell)
             area = auc(outcomes.rows(inside), risk[inside]).columns("auc")
             table.append({"by": by.name, "group": level, **figures, **area})
-    return pl.DataFrame(table).filter(pl.len().over("by") > 1)
+    return pl.DataFrame(table, schema_overrides=_COUNTS).filter(pl.len().over("by") > 1)
+
+
+def recalibrated(
+    draft: Draft, scores: pl.DataFrame, known: pl.DataFrame, lead: float | None = None
+) -> pl.DataFrame:
+    """The scores with `risk_recalibrated`, fitted to the rows of `known`: label, risk and, if any, weight.
+
+    Where those cannot support it, the scores are as they were and the result says why.
+    """
+    known = known.drop_nulls(["label", "risk"])
+    label = known["label"].cast(pl.Int64).to_numpy()
+    counts = np.bincount(label, minlength=2)
+    if counts.min() < _HANDFUL:
+        reason = (
+            "Too few patients here are known to have the outcome, or to lack it. --labels gives outcomes."
+        )
+        draft.leave_out(_at_lead("Recalibration", lead), reason)
+        return scores
+    weight = known["weight"].to_numpy() if "weight" in known.columns else None
+    fitted = calibrate(log_odds(known["risk"].to_numpy()), label, weight)
+    if counts.min() >= draft.min_cell:
+        line = dict(zip(("intercept", "slope"), fitted.coefficients, strict=True))
+        draft.table(
+            "recalibration", pl.DataFrame([line if lead is None else {"lead": lead, **line}]), append=True
+        )
+    risk = pl.Series(fitted.risk(log_odds(scores["risk"].to_numpy())), nan_to_null=True)
+    return scores.with_columns(risk_recalibrated=risk)
 
 
 def recalibrate(draft: Draft, label: Array, risk: Array, weight: Array | None = None) -> Logistic:

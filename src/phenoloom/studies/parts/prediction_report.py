@@ -17,6 +17,7 @@ PREDICTION_REFERENCES = (
     "operating characteristic curves. Biometrics 1988;44:837-845.",
     "Vickers AJ, Elkin EB. Decision curve analysis. Medical Decision Making 2006;26:565-574.",
 )
+_USEFUL = 0.8  # An interval that reaches this AUC has not ruled a good model out.
 _MEASURES = {
     "sensitivity": "Sensitivity: cases that are flagged",
     "specificity": "Specificity: others who are not flagged",
@@ -30,7 +31,7 @@ _MEASURES = {
 
 def _table(result: ResultData, name: str, lead: float | None) -> pl.DataFrame:
     table = result.tables.get(name, pl.DataFrame())
-    return table.filter(lead=lead) if lead is not None and table.height else table
+    return table.filter(lead=lead) if lead is not None and "lead" in table.columns else table
 
 
 def prediction_findings(result: ResultData, outcome: str, lead: float | None = None) -> list[Finding]:
@@ -41,7 +42,10 @@ def prediction_findings(result: ResultData, outcome: str, lead: float | None = N
     own, *others = performance.iter_rows(named=True)
     who = "new patients" if result.applied else "held-out patients"
     area = estimate(own["auc"], own["auc_low"], own["auc_high"])
-    if own["auc_low"] <= 0.5:
+    if own["auc_low"] <= 0.5 and own["auc_high"] > _USEFUL:
+        text = f"Nothing was found, but the {who} are too few to rule out that the model predicts {outcome}: AUC {area}."
+        findings = [Finding(text, "caution")]
+    elif own["auc_low"] <= 0.5:
         text = f"Nothing was found: on {who}, the model predicts {outcome} no better than chance, AUC {area}."
         findings = [Finding(text, "caution")]
     else:
@@ -84,8 +88,8 @@ def prediction_section(result: ResultData, title: str, lead: float | None = None
         blocks += [_roc(curves), _calibration(curves), _decision_curve(curves)]
     if (groups := _table(result, "performance_by_group", lead)).height:
         blocks.append(_by_group(groups))
-    if "recalibration" in result.tables:
-        intercept, slope = result.tables["recalibration"].row(0)
+    for line in _table(result, "recalibration", lead).to_dicts():
+        intercept, slope = line["intercept"], line["slope"]
         blocks.append(
             f"Recalibrated to this data, the log-odds of risk are {intercept:.3f} + {slope:.3f} × the model's. "
             "The patients' scores hold both; the figures above are for the model as it was saved."

@@ -6,13 +6,13 @@ import polars as pl
 from phenoloom.evaluate.cox import adjusted_hazards
 from phenoloom.evaluate.group_table import benjamini_hochberg
 from phenoloom.evaluate.intervals import UNKNOWN
-from phenoloom.evaluate.survival import binned_kaplan_meier, log_rank, pairwise_log_rank
+from phenoloom.evaluate.survival import binned_kaplan_meier, log_rank, pairwise_log_rank, round_step
 from phenoloom.report.charts.categories import intervals
 from phenoloom.report.charts.curves import survival_curves
 from phenoloom.report.page import Block, Figure, Finding, Section, Table
 from phenoloom.report.wording import estimate, estimates, p_value
 from phenoloom.results.data import ResultData
-from phenoloom.results.disclosure import Counts
+from phenoloom.results.disclosure import Counts, is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.errors import Unsupported
 
@@ -29,13 +29,19 @@ def add_survival(draft: Draft, people: pl.DataFrame) -> None:
         raise Unsupported("All those still followed at the landmark are in one subgroup.")
     hazards = adjusted_hazards(people)
     draft.metrics |= {"survival_p": hazards.test.p, "log_rank_p": log_rank(years, died, groups).p}
+    deaths = np.bincount(groups, died).astype(np.int64)
+    # An interval's width gives the deaths: the variance of a log ratio is near 1 / deaths + 1 / the reference's.
+    few = is_small(deaths, draft.min_cell) | is_small(np.bincount(groups), draft.min_cell)
+    ratios = {
+        group: ratio for group, ratio in hazards.ratios.items() if not few[[group, hazards.reference]].any()
+    }
     rows = [
         {
             "subgroup": group,
             "patients": int((groups == group).sum()),
-            "deaths": int(died[groups == group].sum()),
+            "deaths": int(deaths[group]),
             "reference": group == hazards.reference,
-            **hazards.ratios.get(group, UNKNOWN).columns("hazard_ratio"),
+            **ratios.get(group, UNKNOWN).columns("hazard_ratio"),
         }
         for group in np.unique(groups).tolist()
     ]
@@ -51,8 +57,9 @@ def add_survival(draft: Draft, people: pl.DataFrame) -> None:
         [{"first": a, "second": b, **test._asdict()} for a, b, test in pairwise_log_rank(years, died, groups)]
     )
     draft.table("log_rank", pairs.with_columns(q=benjamini_hochberg(pairs["p"].to_numpy())))
+    step = round_step(years.max())
     curves = [
-        binned_kaplan_meier(years[groups == group], died[groups == group], draft.min_cell).select(
+        binned_kaplan_meier(years[groups == group], died[groups == group], draft.min_cell, step).select(
             pl.lit(group).alias("subgroup"), pl.all()
         )
         for group in published.drop_nulls("deaths")["subgroup"]
@@ -99,6 +106,9 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
             "Each curve is read only at times far enough apart to show no small group, and a subgroup with very "
             "few deaths or survivors has no curve."
         )
+        # Numbers at risk stand at the round times that the curves share.
+        steps = pl.col("years") / round_step(curves.select(pl.col("years").max()).item() * (1 - 1e-9))
+        curves = curves.with_columns(pl.when((steps - steps.round()).abs() < 1e-6).then("at_risk"))
         chart = survival_curves(curves, "subgroup", "Years after the landmark")
         blocks.append(Figure("survival", "Survival of each subgroup", chart, caption))
     ends = {"low": "hazard_ratio_low", "high": "hazard_ratio_high"}
@@ -134,7 +144,12 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
     )
     blocks += [
         Figure("hazard_ratios", "Hazard of death, adjusted for age and sex", forest, caption),
-        Table("Deaths after the landmark", rows, file="hazard_ratios"),
+        Table(
+            "Deaths after the landmark",
+            rows,
+            "A ratio that rests on very few deaths is hidden.",
+            "hazard_ratios",
+        ),
         Table("Pairwise log-rank tests", pairs, "Not adjusted for age or sex.", "log_rank", folded=True),
     ]
     return Section("Survival", blocks)
