@@ -3,6 +3,7 @@
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
@@ -29,68 +30,7 @@ def read(note):
     )
 
 
-READINGS = """
-Imaging cannot exclude abscess. => ?abscess
-No change in her tremor. => tremor
-Denies fever but has cough. => -fever, cough
-Family history: gout, stroke. => gout@family, stroke@family
-Family history:¶Mother - gout¶Uncle with stroke¶¶Assessment:¶Cough => gout@immediate, stroke@family, cough
-FAMILY HISTORY¶Dementia.¶SOCIAL HISTORY¶Smokes, has a cough. => dementia@family, cough
-No fever, cough, or rash. Tremor persists. => -fever, -cough, -rash, tremor
-No fever¶Cough for a week => -fever, cough
-She says that over the last week she has had no¶fever or cough. => -fever, -cough
-Pneumonia was ruled out. => -pneumonia
-Pneumonia is not ruled out. => ?pneumonia
-Rule out pneumonia. => ?pneumonia
-The rash has resolved. => -rash
-The rash has not resolved. => rash
-Fever: no¶Cough: yes => -fever, cough
-(-) fever, (+) cough => -fever, cough
-Denies:¶- fever¶- rash¶¶Has a cough. => -fever, -rash, cough
-Chest pain free since Monday. => -chest pain
-Cough without fever. => cough, -fever
-Gram negative pneumonia. => pneumonia
-No fever, mild cough. => -fever, cough
-No relief of chest pain with rest. => chest pain
-Cough (no fever) and rash. => cough, -fever, rash
-She did not take aspirin for the chest pain. => chest pain
-He does not have any signs of dementia. => -dementia
-She does not think she had a stroke. => -stroke
-I do not believe this is pneumonia. => -pneumonia
-There is nothing on the scan to suggest an abscess. => -abscess
-The patient denies fever and reports a cough. => -fever, cough
-Fever and cough were denied. => -fever, -cough
-Edema is not seen. => -edema
-Workup for pneumonia was negative. => -pneumonia
-Covid test was negative. => -covid
-He tested negative for covid and has a cough. => -covid, cough
-No history of stroke; known gout. => -stroke, gout
-Neither fever nor rash. => -fever, -rash
-Afebrile, no rash, cough improving. => -rash, cough
-Pneumonia is unlikely. => ?pneumonia
-Less likely a true pneumonia. => ?pneumonia
-Gout vs abscess. => ?gout, ?abscess
-Cough, likely due to pneumonia. => cough, ?pneumonia
-Return if fever or rash develops. => !fever, !rash
-Call for any chest pain. => !chest pain
-She is at risk of stroke. => !stroke
-We discussed side effects, including rash and tremor. => !rash, !tremor
-There is a potential for edema. => !edema
-We will order a covid test. => ?covid
-She got her covid vaccinations. => !covid
-Mother had gout. => gout@immediate
-Her aunt has dementia and she has a tremor. => dementia@family, tremor
-His wife has a cough. => cough@other
-No family history of stroke. => -stroke@family
-Stroke in her father. => stroke@immediate
-Her daughter reports a tremor. => tremor
-Per his son, he had a fever. => fever
-She lives with her sister and has gout. => gout
-Father died of a stroke, mother has gout, grandmother had dementia. => stroke@immediate, gout@immediate, dementia@family
-Brother has gout. Patient has a rash. => gout@immediate, rash
-NO FEVERS OR COUGHS => -fever, -cough
-Feverfew and a brash manner. =>
-"""
+READINGS = Path(__file__).with_name("readings.txt").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("case", READINGS.strip().splitlines())

@@ -19,7 +19,7 @@ _TOKEN = "|".join(
         r"\p{Han}",  # written without spaces, so each character is a word
         rf"{_NEW_LINE}\s*(?:[-*•·–]\s*)?",  # a line's end, with the next one's indent or bullet
         r"[ \t][-–]+[ \t]|—",  # a dash between spaces reads as a colon; a hyphen reads as a space
-        r"[.,;:!?()\[\]+/#=&•。，；：]",
+        r"[.,;:!?()\[\]+/#=&•。，；：☐☑☒]",
     ]
 )
 # A line this long, in words, that is followed by lower case was wrapped by an editor.
