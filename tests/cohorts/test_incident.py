@@ -110,3 +110,12 @@ def test_controls_index_dates_follow_the_cases():
     rows = DESIGN.case_control(cohort, [0], seed=0).with_columns(year=pl.col("index_date").dt.year())
     cases, controls = (np.quantile(rows.filter(label=label)["year"], [0.25, 0.5, 0.75]) for label in (1, 0))
     assert np.abs(cases - controls).max() <= 1
+
+
+def test_controls_index_dates_fall_in_busy_years_as_often_as_their_encounters_do():
+    ids = pl.Series("patient_id", [f"p{number}" for number in range(400)]).to_frame()
+    days = pl.Series("start", [date(2013, 6, 1), *(date(2014, month, 1) for month in range(1, 10))])
+    people = ids.with_columns(start_date=date(2010, 1, 1), end_date=date(2016, 1, 1))
+    records = ph.read({"patients": people, "visits": ids.join(days.to_frame(), how="cross")})
+    rows = DESIGN.case_control(eligible(records).with_columns(pl.lit("train").alias("split")), [0], seed=0)
+    assert (rows["index_date"].dt.year() == 2014).mean() == pytest.approx(0.9, abs=0.05)

@@ -180,14 +180,17 @@ class IncidentDesign:
         )
 
     def _encounters(self, shard: Shard, seed: int) -> pl.DataFrame:
-        """One encounter at random from each of a patient's calendar years, where it could be an index date."""
+        """One encounter at random from each of a patient's calendar years, where it could be an index date.
+
+        Its `weight` is the number that it stands for. Were quiet years drawn as often as busy ones, controls
+        would have fewer encounters before their index date than cases.
+        """
         days = _care_days(shard).select("key", index_date=pl.col("day").cast(pl.Date))
         days = days.join(shard.patients.select("key", *_TIMES), on="key")
         days = days.filter(is_followed(_index), self.has_history(_index - pl.duration(days=1)))
         days = days.with_columns(draw=_draws(days, seed, "encounter")).sort("draw")
-        return days.filter(pl.struct("key", _index.dt.year()).is_first_distinct()).select(
-            "key", "index_date", "start"
-        )
+        years = days.group_by("key", year=_index.dt.year())
+        return years.agg(pl.col("index_date", "start").first(), weight=pl.len().cast(pl.Float64)).drop("year")
 
 
 _TIMES = ("start", "death", "vital_end", "first_code", "onset", "enters", "leaves")
@@ -215,7 +218,6 @@ def _draw_like(encounters: pl.DataFrame, cases: pl.DataFrame, calendar: bool, se
     encounters = encounters.sort("key", "index_date")
     margins = [years_between(pl.col("start"), _index.cast(TIME)).floor(), *([_index.dt.year()] * calendar)]
     weight, chance = pl.col("weight"), pl.col("weight") / pl.col("weight").sum().over("key")
-    encounters = encounters.with_columns(weight=1.0)
     for margin in margins * _RAKING_ROUNDS * (cases.height > 0):
         shares = dict(
             cases.select(margin.alias("level")).to_series().value_counts(normalize=True).iter_rows()
