@@ -68,6 +68,15 @@ def test_notes_raise_the_auc_and_risks_come_true(result, lead):
         assert (result.metrics["auc"], result.metrics["auc_baseline"]) == pytest.approx((own, baseline))
 
 
+@pytest.mark.parametrize("lead", [0, 3])
+def test_the_level_of_risk_is_learned_from_more_than_the_validation_cases(result, lead):
+    rows = result.scores.filter(split="validation", lead=lead)
+    assert rows["risk"].dot(rows["weight"]) == pytest.approx(rows["risk_floor"].dot(rows["weight"]), rel=0.01)
+    bins = result.tables["calibration_by_lead"].filter(lead=lead, model="With notes")
+    assert bins.height > 2
+    assert bins["observed"][0] > 3 * bins["observed"][-1]
+
+
 def test_rare_synonyms_land_in_one_cluster(result):
     clusters = result.tables["term_clusters"].filter(pl.col("term") != "giveaway")
     family = clusters["term"].replace(list(AWKWARD.values()), list(AWKWARD)).str.head(3)
@@ -186,6 +195,15 @@ def test_apply_gives_its_own_test_patients_the_studys_scores(result, folder, tab
     assert_frame_equal(applied.join(study, on=["patient_id", "lead"], how="semi")[columns], study[columns])
 
 
+def test_apply_at_a_date_does_not_ask_who_came_back(result, small):
+    tables = small | {"patients": small["patients"].drop("end_date")}
+    known = tables | {name: tables[name].filter(pl.col("date") <= DAY) for name in ("terms", "diagnoses")}
+    whole, cut = (ph.apply(result, each, at=DAY) for each in (tables, known))
+    assert_frame_equal(whole.scores["patient_id", "date", "risk"], cut.scores["patient_id", "date", "risk"])
+    assert cut.metrics["auc"] is None
+    assert not cut.summary["left_out"]
+
+
 def test_apply_validates_and_recalibrates_at_a_new_site(result, small, tmp_path):
     applied = ph.apply(result, small, recalibrate=True)
     assert applied.metrics["auc"] > applied.metrics["auc_baseline"] + 0.1
@@ -199,6 +217,7 @@ def test_apply_validates_and_recalibrates_at_a_new_site(result, small, tmp_path)
     alone = ph.apply(result, of_patients(small, one))
     assert alone.scores["risk"].to_list() == pytest.approx(applied.scores["risk"].head(2).to_list())
     assert alone.metrics["auc"] is None
+    assert "No one in this data" in alone.summary["left_out"]["AUC"]
     assert "not validated" in alone.html()
 
 

@@ -27,7 +27,14 @@ class Logistic:
     coefficients: Array
 
     @classmethod
-    def fit(cls, x: Array, label: Array, weight: Array | None = None, ridge: float = 0.1) -> "Logistic":
+    def fit(
+        cls,
+        x: Array,
+        label: Array,
+        weight: Array | None = None,
+        ridge: float = 0.1,
+        offset: Array | float = 0,
+    ) -> "Logistic":
         """The light ridge, on standardised columns, keeps the fit finite under separation or one class."""
         x = x.reshape(len(x), -1).astype(float)
         weight = np.ones(len(x)) if weight is None else weight
@@ -37,7 +44,7 @@ class Logistic:
         penalty = np.r_[1e-3, np.full(x.shape[1], ridge)]
         beta = np.zeros(design.shape[1])
         for _ in range(100):
-            risk = expit(design @ beta)
+            risk = expit(design @ beta + offset)
             curvature = design.T @ (design * (weight * risk * (1 - risk))[:, None]) + np.diag(penalty)
             step = np.linalg.solve(curvature, design.T @ (weight * (label - risk)) - penalty * beta)
             beta += step / max(1, np.abs(step).max())

@@ -8,7 +8,7 @@ from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.incident import at_leads, by_earlier_events, described, is_in_cohort, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
-from phenoloom.cohorts.outcome_window import data_end, is_followed
+from phenoloom.cohorts.outcome_window import data_end, days_from
 from phenoloom.evaluate.calibration import calibrate, log_odds
 from phenoloom.features.timelines import Timelines, read_timelines, variable_tally
 from phenoloom.features.windows import NOTE_KINDS
@@ -20,7 +20,7 @@ from phenoloom.runtime.progress import step
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.onset.evaluation import add_yearly, patient_scores
 from phenoloom.studies.onset.model import OnsetModel
-from phenoloom.studies.onset.recruitment import last_days, recruitment_list
+from phenoloom.studies.onset.recruitment import RECENT_DAYS, last_days, recruitment_list
 from phenoloom.studies.onset.training import FEWEST_CASES
 from phenoloom.studies.onset.vocabulary import term_table
 from phenoloom.studies.parts.drift import add_drift
@@ -52,7 +52,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         if settings.labels is not None:
             tested = scored
         else:
-            tested = model.score(records, timelines, _with_outcomes(cohort, records, model, settings))
+            tested = model.score(records, timelines, _with_outcomes(draft, cohort, records, model, settings))
             ready = scored.filter("current", ~pl.col("short_record"))
             draft.patients["recruitment"] = recruitment_list(model, records, timelines, ready)
     if scored["short_record"].any():
@@ -92,11 +92,12 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
         dates = records.patients.join(labels.unique(), on="patient_id").with_columns(current=False)
         rules = {"Has a label": pl.lit(True)}
     elif settings.at is not None:
-        begun = everyone.until(settings.at, "--at").records.patients["key"]
-        dates = records.patients.with_columns(date=settings.at, current=True)
-        rules = {
-            "Alive and followed on the day of --at": pl.col("key").is_in(begun.implode()) & is_followed(_date)
-        }
+        # An end that is merely the last event would tell whether another came after --at.
+        last = pl.when("follow_up_stated").then("end").otherwise("cutoff")
+        dates = everyone.until(settings.at, "--at").records.patients
+        dates = dates.with_columns(date=last.dt.date(), current=True)
+        recent = pl.col("death").is_null() & (days_from(_date, pl.col("cutoff")) <= RECENT_DAYS)
+        rules = {"Alive on the day of --at, and followed in the year before": recent}
     else:
         dates = last_days(records, data_end(records))
         rules = {"Has a dated record": pl.col("end").is_not_null()}
@@ -117,7 +118,7 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
 
 
 def _with_outcomes(
-    cohort: Cohort, records: Records, model: OnsetModel, settings: ApplySettings
+    draft: Draft, cohort: Cohort, records: Records, model: OnsetModel, settings: ApplySettings
 ) -> pl.DataFrame:
     """The rows to validate on: those of the day of --at, or else of every year. Without a case there are none."""
     design, leads, end = model.design, list(model.leads), data_end(records)
@@ -126,7 +127,10 @@ def _with_outcomes(
         rows = design.at_dates(records.patients, dates, leads, end)
     else:
         rows = design.yearly(records.patients, leads, end)
-    return described(records, rows.filter(pl.col("label").sum() > 0), design.window_days)
+    if rows.height and not rows["label"].sum():
+        draft.leave_out("AUC", f"No one in this data goes on to a confirmed {design.outcome.description}.")
+        rows = rows.clear()
+    return described(records, rows, design.window_days)
 
 
 def _add_drift(draft: Draft, model: OnsetModel, records: Records, timelines: Timelines) -> None:

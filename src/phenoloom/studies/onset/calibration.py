@@ -35,7 +35,7 @@ def calibrated(
             if name == NOTES and not so_far.coefficients[position]:
                 inputs[:, 1] = 0  # The structured score has been found to say nothing.
             so_far = _with_score(
-                so_far, inputs[:, : position + 1], *(rows[n].to_numpy() for n in ("label", "weight"))
+                so_far, inputs, position, rows["label"].to_numpy(), rows["weight"].to_numpy()
             )
         calibrations[name] = so_far
     slopes = sum((np.abs(fit.coefficients[2:]) for fit in calibrations.values()), np.zeros(2))
@@ -48,20 +48,23 @@ def calibrated(
     return replace(model, thresholds=thresholds)
 
 
-def _with_score(earlier: Logistic, inputs: Array, label: Array, weight: Array) -> Logistic:
-    """Move a calibration toward one that uses the last input, as far as the evidence for that input goes.
+def _with_score(earlier: Logistic, inputs: Array, position: int, label: Array, weight: Array) -> Logistic:
+    """A calibration that also uses the score at this position, as far as the evidence for that score goes.
 
-    This is heuristic shrinkage, 1 - penalty / chi-squared. A score that says nothing then adds no noise.
+    Its slope is shrunk by 1 - penalty / chi-squared, so a score that says nothing adds no noise. That slope is
+    all that the few validation cases decide. The other coefficients keep the risks, on average, at the earlier
+    ones, whose level and rise with age were learned from the training patients too.
     """
 
-    def fitted(x: Array) -> tuple[Array, float]:
+    def fitted(x: Array) -> tuple[float, float]:
         model = Logistic.fit(x, label, weight)
         odds = log_odds(model.risk(x))
-        return model.coefficients, 2 * float(np.logaddexp(0, np.where(label, -odds, odds)) @ weight)
+        return model.coefficients[-1], 2 * float(np.logaddexp(0, np.where(label, -odds, odds)) @ weight)
 
-    (full, deviance), (_, deviance_without) = fitted(inputs), fitted(inputs[:, :-1])
-    if full[-1] <= 0 or deviance_without - deviance <= _CHANCE:
+    others = inputs[:, :position]
+    (slope, deviance), (_, deviance_without) = fitted(inputs[:, : position + 1]), fitted(others)
+    if slope <= 0 or deviance_without - deviance <= _CHANCE:
         return earlier
-    trust = 1 - _CHANCE / (deviance_without - deviance)
-    full = np.pad(full, (0, len(earlier.coefficients) - len(full)))
-    return Logistic((1 - trust) * earlier.coefficients + trust * full)
+    slope *= 1 - _CHANCE / (deviance_without - deviance)
+    kept = Logistic.fit(others, earlier.risk(inputs), weight, offset=slope * inputs[:, position])
+    return Logistic(np.pad(np.r_[kept.coefficients, slope], (0, inputs.shape[1] - position - 1)))

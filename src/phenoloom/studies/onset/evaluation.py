@@ -1,7 +1,7 @@
 """Testing the models: at yearly dates, as they would be used, and in the paper's case-control design.
 
 A longer lead's patients are among a shorter one's, so exact counts at two leads would give a small one by
-subtraction. Only the shortest lead has exact counts and curves; tables by lead are rounded.
+subtraction. Only the shortest lead has exact counts; tables by lead are rounded.
 """
 
 from typing import Any
@@ -11,7 +11,7 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.evaluate.baselines import ceiling_risk
-from phenoloom.evaluate.calibration import Logistic, log_odds
+from phenoloom.evaluate.calibration import Logistic, log_odds, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference
 from phenoloom.evaluate.intervals import UNKNOWN
 from phenoloom.features.timelines import Timelines
@@ -85,10 +85,21 @@ def _figures(rows: pl.DataFrame, score: str, flagged: str | None, min_cell: int)
     )
 
 
+def _has_enough(rows: pl.DataFrame, min_cell: int) -> bool:
+    """Of cases and of others, for a rate to be shown."""
+    return bool(np.bincount(rows["label"].to_numpy(), minlength=2).min() >= max(1, min_cell))
+
+
+def _calibration_bins(rows: pl.DataFrame, risk: str, min_cell: int) -> list[dict[str, float]]:
+    if not _has_enough(rows, min_cell):
+        return []
+    bins = risk_bins(_outcomes(rows), rows[risk].to_numpy(), min_cell)
+    return bins.select(pl.col("risk").alias("mean_risk"), "^observed.*$").to_dicts()
+
+
 def _calibration(rows: pl.DataFrame, risk: str, min_cell: int) -> dict[str, float]:
     outcomes, risks = _outcomes(rows), rows[risk].to_numpy()
-    shown = outcomes.has_both_classes and not is_small(np.bincount(outcomes.label), min_cell).any()
-    if not shown:
+    if not _has_enough(rows, min_cell):
         return UNKNOWN.columns("observed") | dict.fromkeys(("mean_risk", "calibration_slope"), np.nan)
     return outcomes.share(outcomes.label).columns("observed") | {
         "mean_risk": float(np.average(risks, weights=outcomes.weight)),
@@ -102,7 +113,9 @@ def _gain(rows: pl.DataFrame, score: str, other: str) -> dict[str, float]:
 
 
 def _publish(draft: Draft, name: str, rows: list[dict[str, Any]]) -> None:
-    table = pl.DataFrame(rows, infer_schema_length=None, schema_overrides={"cases_rounded": pl.Int64})
+    if not rows:
+        return
+    table = pl.DataFrame(rows, infer_schema_length=None).with_columns(pl.col("^cases.*$").cast(pl.Int64))
     rates = pl.selectors.matches("^(ppv|lift|observed|mean_risk|calibration_slope|p$)")
     draft.table(
         name, table.with_columns(rates.round_sig_figs(2), pl.selectors.matches("^(auc|gain)").round(4))
@@ -111,7 +124,7 @@ def _publish(draft: Draft, name: str, rows: list[dict[str, Any]]) -> None:
 
 def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Array | None = None) -> None:
     """Each model at each lead. A model's `gain` in AUC is over the next simpler one, on the same rows."""
-    table, with_notes = [], []
+    table, with_notes, bins = [], [], []
     for lead in test["lead"].unique().sort():
         rows = test.filter(lead=lead)
         names = [NOTES, CODES] if NOTES in model.leads[lead].scorers and rows["notes"].any() else [CODES]
@@ -123,7 +136,10 @@ def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Arr
                 | gain
                 | _calibration(rows, risk, draft.min_cell)
             )
-            table.append({"lead": lead, "model": name, **figures})
+            heading = {"lead": lead, "model": name}
+            table.append(heading | figures)
+            if flagged:
+                bins += [heading | each for each in _calibration_bins(rows, risk, draft.min_cell)]
         if NOTES in names:
             noted = rows.filter("notes")
             share = {"lead": lead, "share_with_notes": round(20 * noted.height / rows.height) / 20}
@@ -131,13 +147,11 @@ def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Arr
             with_notes.append(share | {"cases_rounded": cases} | _gain(noted, "risk", "risk_baseline"))
         if "auc" not in draft.metrics:
             _headline(draft, rows, NOTES in names, ceiling)
-    if table:
-        _publish(draft, "leads", table)
-    else:
+    _publish(draft, "leads", table)
+    _publish(draft, "gain_with_notes", with_notes)
+    _publish(draft, "calibration_by_lead", bins)
+    if not table:
         draft.metrics |= {"auc": None, "auc_baseline": None}
-        draft.leave_out("AUC", "No patient to test on has a known outcome in the year that is predicted.")
-    if with_notes:
-        _publish(draft, "gain_with_notes", with_notes)
 
 
 def _headline(draft: Draft, rows: pl.DataFrame, notes: bool, ceiling: Array | None) -> None:

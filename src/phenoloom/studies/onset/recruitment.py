@@ -19,6 +19,7 @@ from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.shards import blocks
 from phenoloom.studies.onset.model import CODES, NOTES, OnsetModel
 
+RECENT_DAYS = 365  # within which someone must have been followed to count as a patient today
 _REASONS = 3
 _LEAST_REASON = 0.05  # log-odds
 _BLOCK_ROWS = 1024
@@ -29,7 +30,7 @@ _date = pl.col("date")
 def last_days(records: Records, end_of_data: datetime | None) -> pl.DataFrame:
     """The patients, with the `date` on which each record ends. The `current` are alive, and not long gone."""
     end = pl.lit(end_of_data, TIME)
-    seen = (days_from(pl.col("vital_end"), end) <= 365).fill_null(True)
+    seen = (days_from(pl.col("vital_end"), end) <= RECENT_DAYS).fill_null(True)
     return records.patients.with_columns(
         pl.min_horizontal("end", end).dt.date().alias("date"),
         (pl.col("death").is_null() & seen).alias("current"),

@@ -1,12 +1,11 @@
 """LightGBM over the paper's 54 settings, with poor ones dropped early."""
 
-import math
-from collections.abc import Iterable
-from itertools import product
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import entr
 
 from phenoloom.evaluate.discrimination import Outcomes, average_precision
 from phenoloom.models.boosting import boosting_parameters, lightgbm
@@ -15,7 +14,7 @@ from phenoloom.runtime.arrays import Array
 TREES = 300
 _PAPER_ROWS = 130_000
 _RATES = (0.02, 0.015, 0.01)
-_FIRST_ROUND, _SECOND_ROUND = 8, 24  # trees
+_TREES_TO_COMPARE = 8
 _TREES_BETWEEN_CHECKS = 50
 
 
@@ -60,11 +59,13 @@ class Trial:
 
     def finish(self) -> None:
         """Grow up to the paper's 300 trees, for as long as they help."""
-        best = np.inf
+        label, weight = self._validation.label, self._validation.weight
+        share = np.average(label, weights=weight)
+        best = entr([share, 1 - share]).sum()  # the loss without any tree
         for trees in range(_TREES_BETWEEN_CHECKS, TREES + 1, _TREES_BETWEEN_CHECKS):
             self.grow(trees)
-            signed = np.where(self._validation.label, -self._scores, self._scores)
-            if (loss := float(np.logaddexp(0, signed) @ self._validation.weight)) >= best:
+            loss = np.average(np.logaddexp(0, np.where(label, -self._scores, self._scores)), weights=weight)
+            if loss >= best:
                 return
             best = loss
 
@@ -89,20 +90,20 @@ def search(training: Sample, validation: Sample, finalists: int, min_cell: int, 
     )
     validation = validation._replace(features=sparse.csr_matrix(validation.features))
 
-    def started(settings: Iterable[Setting]) -> list[Trial]:
-        return [Trial(each, library.Booster(shared | each._asdict(), data), validation) for each in settings]
+    def trial(setting: Setting) -> Trial:
+        started = Trial(setting, library.Booster(shared | setting._asdict(), data), validation)
+        started.grow(_TREES_TO_COMPARE)
+        return started
 
-    # So few trees are all but the same at each of these learning rates, so one rate stands for the three.
-    shapes = started(each for each in paper_settings(rows, min_cell) if each.learning_rate == _RATES[0])
-    shapes = _best(shapes, _FIRST_ROUND, math.ceil(finalists / len(_RATES)))
-    slower = started(each.setting._replace(learning_rate=rate) for each in shapes for rate in _RATES[1:])
-    trials = _best(shapes + slower, _SECOND_ROUND, finalists)
-    for trial in trials:
-        trial.finish()
+    # So few trees are all but the same at each of these learning rates, so the highest stands for the three.
+    # It is also the first to be grown in full: when stopped early, it is much like a lower one.
+    shapes = [trial(each) for each in paper_settings(rows, min_cell) if each.learning_rate == _RATES[0]]
+    trials = [
+        shape if rate == _RATES[0] else trial(shape.setting._replace(learning_rate=rate))
+        for shape, rate in islice(
+            product(sorted(shapes, key=Trial.precision, reverse=True), _RATES), finalists
+        )
+    ]
+    for each in trials:
+        each.finish()
     return max(trials, key=Trial.precision)
-
-
-def _best(trials: list[Trial], trees: int, count: int) -> list[Trial]:
-    for trial in trials:
-        trial.grow(trees)
-    return sorted(trials, key=Trial.precision, reverse=True)[:count]

@@ -91,6 +91,14 @@ def _by_lead(result: ResultData) -> Section | None:
         "The mean risk should lie within the observed interval. Under a slope of 1, risks are too extreme."
     )
     blocks.append(Table("Calibration at each lead", rows, caption, "leads", folded=True))
+    if (bins := result.tables.get("calibration_by_lead")) is not None and bins["lead"].n_unique() > 1:
+        chart = lines(
+            bins.with_columns(pl.format("Lead {}", "lead").alias("lead")), "mean_risk", "observed",
+            "Predicted risk", "Observed rate", series="model", band=("observed_low", "observed_high"),
+            panel="lead", diagonal=True, x_format="~%", y_format="~%",
+        )  # fmt: skip
+        caption = "Each point is a bin of predictions. Where a band covers the diagonal, risks can be taken as stated."
+        blocks.append(Figure("calibration_by_lead", "Do the risks come true at each lead?", chart, caption))
     if "gain_with_notes" in result.tables:
         rows = result.tables["gain_with_notes"].select(
             _LEAD,

@@ -12,6 +12,7 @@ from phenoloom.cohorts.outcome_window import data_end
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.features.timelines import Timelines, read_timelines
 from phenoloom.features.windows import WindowFeatures
+from phenoloom.models.boosting import lightgbm
 from phenoloom.records.store import Records
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.errors import Unsupported
@@ -61,6 +62,7 @@ def run(records: Records, settings: OnsetSettings) -> Draft:
     records, rows = _predictions(draft, records, design, settings)
     case_control = rows.filter(_use == "case-control")
     matched = _match(draft, records, case_control, settings)
+    lightgbm()  # A first import can fail where two threads make it at once.
 
     step("Reading codes and notes")
     training = records.keep(_split == "train")

@@ -95,8 +95,8 @@ def _stories(shard: Shard, timelines: Timelines, terms: pl.DataFrame, seed: int)
 
 def _clusters(training: Records, timelines: Timelines, terms: pl.Series, seed: int) -> pl.Series:
     """Each term's cluster variable. The terms come commonest first, and clusters are numbered in that order."""
-    count = round(len(terms) / _TERMS_A_CLUSTER)
-    if count < 2:
+    count = max(2, round(len(terms) / _TERMS_A_CLUSTER))
+    if len(terms) < 2 * count:
         return pl.repeat(None, len(terms), dtype=pl.String, eager=True)
     from phenoloom.models.hierarchy import ward_clusters
     from phenoloom.models.sequences import Sequences

@@ -146,8 +146,9 @@ def methods(result: ResultData) -> list[str]:
         f"and summarised {kinds.get('lab', 0):,} lab tests; what was not recorded was left missing.{terms}",
         "Patients were split for training, validation and testing. Cases were matched with up to four controls on "
         "age, sex, encounters and, on calendar data, index year. Features without support, or with an unmatched odds "
-        "ratio clearly outside 0.5 to 4 times the matched one, were dropped. LightGBM was tuned over 54 settings, poor "
-        "ones being dropped after a few trees, by average precision in matched validation patients.",
+        "ratio clearly outside 0.5 to 4 times the matched one, were dropped. LightGBM's 54 settings were ranked "
+        "after a few trees, by average precision in matched validation patients, and the best "
+        f"{counted(settings['finalists'], 'setting')} grown until the validation loss stopped falling.",
         "Scores were calibrated, with a spline of age and with sex, and tested as they would be used: at yearly index "
         "dates, on everyone undiagnosed and followed, for onset within a year. Death without it counted as no onset, "
         f"and other losses were weighted by the inverse probability of censoring. {PREDICTION_METHODS}",
