@@ -74,6 +74,14 @@ def test_a_few_patients_get_no_curve_of_their_own(population):
     assert np.ptp(ratio) < 1e-6 and np.log2(ratio[0]) == pytest.approx(round(np.log2(ratio[0])))
 
 
+def test_the_rates_do_not_show_the_age_of_the_youngest_or_the_oldest():
+    planted = plant(600, 8, 1, total=60)
+    planted.age[:4], planted.age[4:8] = 5, 98
+    counts = diagnosis_counts(read_with(as_tables(planted)), Grouping("ccs"), "years")
+    ages = as_table(fit_rates(counts, 11), counts.variables, "years").filter(pl.col("age") > 0)["age"]
+    assert (ages.min(), ages.max()) == (41, 99)
+
+
 def test_the_published_rates_read_back_as_a_rate_table(population, tmp_path):
     _, _, counts, rates = population
     as_table(rates, counts.variables, "years").write_csv(tmp_path / "rates.csv")

@@ -13,7 +13,8 @@ from phenoloom.models.topics.sweeps import Topics
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
-from phenoloom.studies.topics.choice import RECURS, choose_topics, recurrence
+from phenoloom.studies.topics.choice import choose_topics
+from phenoloom.studies.topics.recurrence import RECURS, contrasts, recurrence, refitted
 from tests.planted_counts import SIMULATORS, completion, plant, plant_documents, recovery
 
 ESTIMATORS = [PoissonDirichlet, AdditivePoisson, LDA]
@@ -73,7 +74,8 @@ def test_the_number_of_topics_is_found(simulator):
 def test_only_planted_topics_recur_in_disjoint_halves(lift, recurs):
     table = table_of(plant(600, 100, 4, lift=lift, dispersion=0.3))
     topics = fit_topics(table, Topics.blank("pdm", 4), 0).topics
-    assert (recurrence(table, topics, np.arange(600) < 300, 0, 1) >= RECURS).tolist() == [recurs] * 4
+    halves = (refitted(table.view(rows), topics, 0, 1) for rows in np.split(np.arange(600), 2))
+    assert (recurrence(contrasts(topics.weights), *halves) >= RECURS).tolist() == [recurs] * 4
 
 
 @pytest.mark.parametrize("length", [15, 100])

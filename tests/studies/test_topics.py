@@ -190,17 +190,26 @@ def test_scores_at_a_date_see_nothing_later(small, quick):
     assert "survival_p" in at.metrics
 
 
-def test_a_patient_with_no_known_diagnosis_is_listed_and_gets_no_scores(small, quick):
+def test_a_patient_with_no_known_diagnosis_stays_and_is_flagged(small, quick):
     patient = small["patients"]["patient_id"][0]
     unknown = pl.when(pl.col("patient_id") == patient).then(pl.lit("x1")).otherwise("code")
     system = pl.when(pl.col("patient_id") == patient).then(pl.lit("local")).otherwise("system")
-    applied = ph.apply(
-        quick,
-        {**small, "diagnoses": small["diagnoses"].with_columns(code=unknown, system=system)},
-        quiet=True,
-    )
-    assert applied.patients["unscored"]["patient_id"].to_list() == [patient]
-    assert patient not in applied.scores["patient_id"]
+    tables = {**small, "diagnoses": small["diagnoses"].with_columns(code=unknown, system=system)}
+    for found in (ph.apply(quick, tables, quiet=True), ph.topics(tables, **QUICK)):
+        assert len(found.scores) == 300
+        [row] = found.scores.filter(~pl.col("has_diagnosis")).drop("has_diagnosis").rows()
+        assert row == (patient, *[pytest.approx(1 / 3)] * 3, None)
+        assert not any("1 " in warning for warning in found.warnings)
+
+
+def test_the_few_who_leave_before_the_landmark_cannot_be_counted(small):
+    third = small["patients"].select((pl.col("end_date") - pl.col("start_date")).dt.total_days().sort())[2, 0]
+    result = ph.topics(small, landmark=(third + 0.5) / 365.25, period=5, **QUICK)
+    assert 0 < 300 - result.patients["landmark"].height < 11
+    [hidden] = result.tables["hazard_ratios"].filter(pl.col("patients").is_null())["subgroup"]
+    curve = result.tables["survival_curves"].filter(subgroup=hidden)
+    assert curve.height > 1 and curve["at_risk"].count() == 0
+    assert "Number at risk" in result.html()
 
 
 def test_data_that_the_model_cannot_read_is_refused(small, quick):

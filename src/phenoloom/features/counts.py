@@ -31,6 +31,7 @@ class DiagnosisCounts:
     exposure: sparse.csr_array  # patients x strata: years or encounters
     stratum_events: sparse.csr_array  # strata x variables
     stratum_exposure: Array
+    stratum_ends: Array  # 2 x strata: the patients whose exposure starts in each, and those whose ends there
     sex_patients: sparse.csr_array  # sexes x variables: how many patients had it
 
     @property
@@ -76,6 +77,7 @@ def diagnosis_counts(records: Records, grouping: Grouping, unit: Unit, rows: boo
         sparse.vstack([part.exposure for part in parts], format="csr"),
         sum(part.stratum_events for part in parts),
         np.sum([part.stratum_exposure for part in parts], axis=0),
+        np.sum([part.stratum_ends for part in parts], axis=0),
         sum(part.sex_patients for part in parts),
     )
 
@@ -138,12 +140,16 @@ class Occasions:
         observed = _added_up(row, column, (patients, width))
         exposure = self.exposure()
         sex = np.repeat(self.people["sex"].to_numpy(), np.diff(observed.indptr))
+        bounds = np.unique(exposure.indptr)
         return DiagnosisCounts(
             self.variables,
             observed,
             exposure,
             _added_up(stratum, column, (strata, width)).astype(np.float64),
             np.bincount(exposure.indices, exposure.data, strata),
+            np.array(
+                [np.bincount(exposure.indices[at], minlength=strata) for at in (bounds[:-1], bounds[1:] - 1)]
+            ),
             _added_up(sex, observed.indices, (STRATA[0], width)).astype(np.float64),
         )
 

@@ -19,37 +19,45 @@ def fit_rates(population: DiagnosisCounts, least_patients: int) -> Array:
     events = population.stratum_events.toarray().reshape(*STRATA, -1)
     exposure = population.stratum_exposure.reshape(STRATA)
     patients = population.sex_patients.toarray()
-    pooled = _by_age(events.sum(axis=0), exposure.sum(axis=0))
+    ends = population.stratum_ends.reshape(2, *STRATA)[..., :AGES]
+    pooled = _by_age(events.sum(axis=0), exposure.sum(axis=0), _ages(ends.sum(axis=1), least_patients))
     rates = np.array([pooled] * STRATA[0])
     for sex in range(len(SEXES)):
         if exposure[sex].any():
             level = events[sex].sum(axis=0) / np.maximum(exposure[sex] @ pooled, 1e-300)
             coarse = np.where(level > 0, 2 ** np.log2(np.maximum(level, 1e-300)).round(), 0)
-            own = _by_age(events[sex], exposure[sex])
+            own = _by_age(events[sex], exposure[sex], _ages(ends[:, sex], least_patients))
             rates[sex] = np.where(patients[sex] >= least_patients, own, pooled * coarse)
     return np.asarray(rates.reshape(STRATA[0] * STRATA[1], -1), np.float32)
 
 
-def _by_age(events: Array, exposure: Array) -> Array:
+def _ages(ends: Array, least_patients: int) -> Array:
+    """The age whose rate each age takes: its own, but for a flat stretch at either end.
+
+    No rate then runs away at another site. Each stretch starts in a five-year band that `least_patients` have
+    reached, so that it does not show the age of the youngest or the oldest.
+    """
+    youngest = np.searchsorted(ends[0].cumsum(), least_patients)
+    oldest = AGES - 1 - np.searchsorted(ends[1, ::-1].cumsum(), least_patients)
+    return np.asarray(np.clip(np.arange(AGES), youngest // 5 * 5, oldest // 5 * 5 + 4) + 0.5)
+
+
+def _by_age(events: Array, exposure: Array, ages: Array) -> Array:
     """Ages x variables. An unknown age, which comes last, has the crude rate."""
     crude = events.sum(axis=0) / max(exposure.sum(), 1e-300)
     rates = np.tile(crude, (AGES + 1, 1))
     lived = np.flatnonzero(exposure[:AGES])
     if len(lived) > 1:
-        design = age_design(exposure[:AGES])
+        design = _design(exposure[:AGES], ages)
         seen = events[lived].any(axis=0)
         coefficients = poisson_regressions(design[lived], events[lived][:, seen], exposure[lived])
         rates[:AGES, seen] = np.exp(np.clip(design @ coefficients, -30, 15))
     return rates
 
 
-def age_design(exposure: Array) -> Array:
-    """An intercept and a 4-df spline for every age, orthonormal over the exposure.
-
-    It is flat beyond the ages seen, rounded out to five years, so that no rate runs away at another site.
-    """
-    lived, weights = np.flatnonzero(exposure), exposure / exposure.sum()
-    ages = np.clip(np.arange(AGES), lived[0] // 5 * 5, lived[-1] // 5 * 5 + 4) + 0.5
+def _design(exposure: Array, ages: Array) -> Array:
+    """An intercept and a 4-df spline for every age, orthonormal over the exposure."""
+    weights = exposure / exposure.sum()
     typical = np.quantile(ages, np.linspace(0, 1, 201), weights=weights, method="inverted_cdf")
     spline = natural_spline(ages, age_knots(typical))
     spline = spline - weights @ spline

@@ -14,6 +14,7 @@ from phenoloom.runtime.shards import map_shards
 
 STARTS = 3
 MOST_SWEEPS = 300
+_MOMENTUM = 0.7
 _ROUNDING = 1e-6  # of sums in single precision
 
 
@@ -22,10 +23,12 @@ class Schedule(NamedTuple):
     trial_sweeps: int  # before the starts are compared
     first_rounds: int  # to place the other rows, before they move the topics
     tolerance: float
+    least_cells: int = 0  # that a row counts for in the tolerance
 
 
 SCHEDULES = {
-    "pdm": Schedule(10_000, 4, 2, 1e-4),
+    # A short row costs the PDM as much as a long one.
+    "pdm": Schedule(10_000, 4, 2, 1e-4, 20),
     "additive": Schedule(10_000, 25, 2, 1e-4),
     "lda": Schedule(4_000, 4, 1, 1e-3),
 }
@@ -42,13 +45,21 @@ class Fit:
 
 def improve(table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float) -> Fit:
     """Sweep until the log posterior changes by less than `tolerance` for each non-zero cell."""
-    score = -np.inf
+    cells = max(table.observed.nnz, SCHEDULES[topics.kind].least_cells * len(table))
+    score, ahead = -np.inf, topics
     for done in range(1, most_sweeps + 1):
-        previous = score
-        topics, score = sweep(table, topics, amounts)
-        if abs(score - previous) <= max(tolerance * table.observed.nnz, _ROUNDING * abs(score)):
+        last, previous = topics, score
+        topics, score = sweep(table, ahead, amounts)
+        if abs(score - previous) <= max(tolerance * cells, _ROUNDING * abs(score)):
             return Fit(topics, amounts, score, done, True)
+        ahead = _carried_on(topics, last) if done > 1 and score > previous else topics
     return Fit(topics, amounts, score, most_sweeps, False)
+
+
+def _carried_on(topics: Topics, last: Topics) -> Topics:
+    """Momentum: EM takes many small steps the same way, so each sweep starts further along the last step."""
+    weights = topics.weights * (topics.weights / last.weights).clip(0.5, 2) ** _MOMENTUM
+    return replace(topics, weights=shares_of(weights) if topics.kind == "lda" else weights)
 
 
 def started(table: CountTable, residuals: Residuals, template: Topics, ratios: Array, sweeps: int) -> Fit:

@@ -80,20 +80,12 @@ def _step_shares(likelihood: Array, inverse: Array, alpha: float, shares: Array,
 
 
 @kernel
-def _add_statistics(
-    y: Array,
-    base: Array,
-    phi: Array,
-    dispersion: Array,
-    likelihood: Array,
-    inverse: Array,
-    shares: Array,
-    sums: Array,
+def _weigh_cells(
+    y: Array, base: Array, phi: Array, dispersion: Array, likelihood: Array, inverse: Array, shares: Array
 ) -> tuple[float, float]:
-    """Add a row to `sums`, and return its weighted observed and fitted totals.
+    """Turn `likelihood` into weights, and return the row's weighted observed and fitted totals.
 
     A cell weighs its topic's probability over `1 + dispersion * mu`, as in a negative-binomial regression.
-    `sums` holds, for each topic and variable: observed, expected, excess variance, and squared mean.
     """
     topics, width = phi.shape
     observed = fitted = 0.0
@@ -102,24 +94,35 @@ def _add_statistics(
         seen = mean = f32(0)
         for v in range(width):
             mu = base[v] * phi[k, v]
-            damping = f32(1) / (f32(1) + dispersion[v] * mu)
-            weight = share * likelihood[k, v] * inverse[v] * damping
+            weight = share * likelihood[k, v] * inverse[v] / (f32(1) + dispersion[v] * mu)
             seen += weight * y[v]
             mean += weight * mu
             likelihood[k, v] = weight
         observed += float(seen)
         fitted += float(mean)
-        if len(sums):
-            for v in range(width):
-                sums[0, k, v] += likelihood[k, v] * y[v]
-            for v in range(width):
-                sums[1, k, v] += likelihood[k, v] * base[v]
-            for v in range(width):
-                mu = base[v] * phi[k, v]
-                weight = likelihood[k, v] / (f32(1) + dispersion[v] * mu)
-                sums[2, k, v] += weight * ((y[v] - mu) * (y[v] - mu) - y[v])
-                sums[3, k, v] += weight * mu * mu
     return observed, fitted
+
+
+@kernel
+def _add_statistics(
+    y: Array, base: Array, phi: Array, dispersion: Array, weights: Array, change: np.float32, sums: Array
+) -> None:
+    """`sums` holds, for each topic and variable: observed, expected, excess variance, and squared mean.
+
+    The expected count follows the `change` in the row's level. Otherwise levels and rate ratios would each
+    correct the same error in full, and the fit would swing.
+    """
+    topics, width = phi.shape
+    for k in range(topics):
+        for v in range(width):
+            sums[0, k, v] += weights[k, v] * y[v]
+        for v in range(width):
+            sums[1, k, v] += weights[k, v] * base[v] * change
+        for v in range(width):
+            mu = base[v] * phi[k, v]
+            weight = weights[k, v] / (f32(1) + dispersion[v] * mu)
+            sums[2, k, v] += weight * ((y[v] - mu) * (y[v] - mu) - y[v])
+            sums[3, k, v] += weight * mu * mu
 
 
 @kernel
@@ -185,8 +188,10 @@ def update_rows(
             for _ in range(_SHARE_STEPS):
                 moved += _step_shares(likelihood, inverse, alpha, shares, telling)
                 _inverse_mixture(likelihood, shares, inverse)
-            observed, fitted = _add_statistics(y, base, phi, dispersion, likelihood, inverse, shares, sums)
+            observed, fitted = _weigh_cells(y, base, phi, dispersion, likelihood, inverse, shares)
             change = (1 + observed) / (level + fitted)  # the 1 and `level` are the Gamma(1, 1) prior
+            if len(sums):
+                _add_statistics(y, base, phi, dispersion, likelihood, f32(change), sums)
             level = f32(level * change)
             if moved + abs(change - 1) < _SETTLED:
                 break

@@ -36,7 +36,7 @@ from phenoloom.studies.topics.landmark import (
     outcomes,
 )
 from phenoloom.studies.topics.model import TopicModel, scored
-from phenoloom.studies.topics.patients import describe_patients
+from phenoloom.studies.topics.patients import add_scores, describe_patients
 
 
 def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draft:
@@ -49,10 +49,12 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     described = Cohort.of(records).by_description(settings)
     cohort = described if settings.at is None else described.until(settings.at, "--at")
     model = _with_rates(TopicModel.load(result.model), records, settings)
-    cohort, shares = _scored(draft, cohort.by_events(settings, COUNTED), model)
+    eligible = cohort.by_events(settings, COUNTED)
+    cohort, shares = _scored(draft, eligible, model)
     draft.attrition(cohort.attrition)
     caution_about_exposure(draft, cohort.records, model.baseline.unit)
-    draft.patients["scores"] = scores = model.frame(cohort.records.patients.select("patient_id"), shares)
+    scores = model.frame(cohort.records.patients.select("patient_id"), shares)
+    add_scores(draft, eligible.records.patients.select("patient_id"), scores)
     draft.metrics["factors"] = len(model.topics)
     draft.facts |= {
         "model": model.topics.kind,
@@ -79,7 +81,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
 
 
 def _scored(draft: Draft, cohort: Cohort, model: TopicModel) -> tuple[Cohort, Array]:
-    """Those with a diagnosis to go on, and their shares. The others are listed, and get no invented ones."""
+    """Those with a diagnosis to go on, and their shares."""
     step("Scoring patients")
     shares, having = model.score(cohort.records)
     known, baseline = scored(shares), model.baseline
@@ -88,12 +90,6 @@ def _scored(draft: Draft, cohort: Cohort, model: TopicModel) -> tuple[Cohort, Ar
     # Shares of everyone would give away a small number of unscored patients.
     whole = len(known) - (unscored if unscored < draft.min_cell and known.any() else 0)
     add_drift(draft, pl.DataFrame({**variables, "patients": having}), whole)
-    if unscored:
-        draft.patients["unscored"] = cohort.records.patients.select("patient_id").filter(~known)
-        draft.warn(
-            "Patients with none of the model's diagnoses during follow-up have no scores. They number "
-            f"{draft.count(unscored)}, and patients/unscored.parquet lists them."
-        )
     return cohort.require(HAS_DIAGNOSIS, pl.Series(known)), shares[known]
 
 

@@ -1,4 +1,4 @@
-"""How many topics there are, and whether they recur."""
+"""How many topics there are."""
 
 from dataclasses import dataclass
 
@@ -6,47 +6,23 @@ import numpy as np
 import polars as pl
 
 from phenoloom.evaluate.matching import match_factors
-from phenoloom.models.topics.fitting import fit_topics
 from phenoloom.models.topics.held_out import HeldOut
-from phenoloom.models.topics.sweeps import Kind, Topics
+from phenoloom.models.topics.sweeps import Kind
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.progress import track
 from phenoloom.runtime.shards import map_shards
+from phenoloom.studies.topics.recurrence import RECURS, contrasts
 
-RECURS = 0.75
 MOST_TOPICS = 30
 _LADDER = (2, 3, 4, 6, 8, 11, 15, 20, 25, MOST_TOPICS)
 _CELLS = 400_000  # non-zero ones
 _ALL_CELLS = 1_200_000  # a sweep's cost follows these
 _LEAST_ROWS = 1000
 _PATIENTS_PER_TOPIC = 10
-_LEAST_HALF = 10
 # Topics that mix cell by cell, and topics that add up. Given data of the other form, the first keeps gaining
 # from blends long after the true number, and the second gives up before it. The better predictor does neither.
 _FORMS: tuple[Kind, ...] = ("pdm", "additive")
-
-
-def contrasts(weights: Array, probabilities: bool = False) -> Array:
-    """What sets each topic apart from the others. What all share would make any two fits look alike."""
-    scaled = np.sqrt(weights) if probabilities else np.log(weights)
-    return np.asarray(scaled - scaled.mean(axis=0))
-
-
-def recurrence(table: CountTable, topics: Topics, half: Array, seed: int, starts: int) -> Array:
-    """For each topic, how well its counterparts agree when two disjoint halves are fitted from scratch."""
-    if min(half.sum(), (~half).sum()) < max(_LEAST_HALF, len(topics)):
-        raise Unsupported("There are too few patients to fit the topics again in two halves.")
-
-    def fitted(rows: Array) -> Array:
-        part = table.view(np.flatnonzero(rows))
-        return contrasts(fit_topics(part, topics, seed, starts=starts).topics.weights, topics.kind == "lda")
-
-    first, second = fitted(half), fitted(~half)
-    pairs = match_factors(first, second)
-    ours = match_factors(contrasts(topics.weights, topics.kind == "lda"), first + second[pairs.second])
-    return np.asarray(pairs.correlation[ours.second])
 
 
 @dataclass(frozen=True)
@@ -86,9 +62,14 @@ def _try(folds: list[HeldOut], form: Kind, count: int) -> _Tried:
 
 
 def _choice(tried: dict[int, _Tried]) -> int:
-    """The fewest topics that predict within a standard error of the best, of those that restarts agree on."""
-    scores = {count: each.scores for count, each in tried.items() if count > 1}
-    scores = {count: each for count, each in scores.items() if tried[count].agreement >= RECURS} or scores
+    """The fewest topics that predict within a standard error of the best, of those that restarts agree on.
+
+    Restarts agree on any coarse split, so agreement counts only with over half of the best gain.
+    """
+    scores = {count: each.scores - tried[1].scores for count, each in tried.items() if count > 1}
+    enough = max(each.mean() for each in scores.values()) / 2
+    agreed = [count for count in scores if tried[count].agreement >= RECURS and scores[count].mean() > enough]
+    scores = {count: scores[count] for count in agreed} or scores
     best = max(scores.values(), key=np.mean)
     return min(count for count, each in scores.items() if np.mean(best - each) <= _error(best - each))
 

@@ -38,6 +38,7 @@ _FEWEST_PATIENTS = 10
 @dataclass(frozen=True)
 class Studied:
     described: Cohort  # before any rule that reads events: the survival analysis starts from here
+    eligible: pl.DataFrame  # patient_id and any split, also of those without a diagnosis
     cohort: Cohort
     counts: DiagnosisCounts  # a row for each patient of the cohort
     training: Array  # which of those rows the model is fitted to
@@ -86,6 +87,9 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
     baseline = Baseline(grouping, unit, variables, [labels[name] for name in variables], prevalence, rates)
     informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
+    eligible = cohort.records.patients.select("patient_id")
+    if held_out.any():
+        eligible = eligible.with_columns(split=pl.Series(np.where(held_out, "test", "train")))
     cohort = cohort.require(HAS_DIAGNOSIS, pl.Series(informative))
     training = ~held_out[informative]
     if training.sum() < max(_FEWEST_PATIENTS, settings.min_cell):
@@ -98,7 +102,7 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
             f"Most patients have fewer than {_FEW_DISEASES} different diseases. Their shares and subgroups then do "
             "little more than restate those diseases, and keep a trace of age and sex."
         )
-    return Studied(described, cohort, counts, training, baseline, codes)
+    return Studied(described, eligible, cohort, counts, training, baseline, codes)
 
 
 def source_population(records: Records, settings: CohortSettings) -> Records:

@@ -16,7 +16,7 @@ from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.shards import blocks
-from phenoloom.studies.topics.landmark import part_of_follow_up
+from phenoloom.studies.topics.landmark import gives_away, part_of_follow_up
 from phenoloom.studies.topics.model import TopicModel, scored
 
 BAND = 5  # years of age
@@ -137,8 +137,17 @@ def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
     table = table.filter(pl.col("patients").sum().over("period") > 0).with_columns(
         share=(pl.col("patients") / pl.col("patients").sum().over("period", "from")).round(2)
     )
+    totals, count = flows.sum(axis=(1, 2)).tolist(), pl.col("patients")
     for part in table.partition_by("period", maintain_order=True):
-        draft.table("flow", part, Counts("patients", sums=[["from"], ["to"]], derived=["share"]), append=True)
+        # With its least cell hidden, a period's total cannot be added up.
+        exposed = gives_away(draft, int(part["patients"].sum()), *totals)
+        shown = ~(pl.lit(exposed) & (count == count.filter(count > 0).min()))
+        draft.table(
+            "flow",
+            part.with_columns(pl.when(shown).then(count)),
+            Counts("patients", sums=[["from"], ["to"]], derived=["share"]),
+            append=True,
+        )
     stayed, patient = first == second, moves["patient_id"].rank("dense").to_numpy().astype(np.int64)
     if not is_small(np.array([stayed.sum(), (~stayed).sum()]), draft.min_cell).any():
         share = proportion(stayed, np.ones(len(stayed)), patient)

@@ -12,7 +12,7 @@ from phenoloom.studies.parts.drift import drift_findings
 from phenoloom.studies.parts.subgroups import subgroups_finding
 from phenoloom.studies.parts.survival import survival_findings
 from phenoloom.studies.parts.tracking import tracking_finding
-from phenoloom.studies.topics.choice import RECURS
+from phenoloom.studies.topics.recurrence import RECURS
 from phenoloom.studies.topics.together import LEAST_Z
 
 MODEL_NAMES = {"pdm": "PDM", "lda": "LDA", "additive": "Additive model"}

@@ -13,6 +13,7 @@ from phenoloom.features.demographics import demographics
 from phenoloom.records.follow_up import as_duration
 from phenoloom.records.schema import years_between
 from phenoloom.records.store import Records
+from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
@@ -79,9 +80,24 @@ def outcomes(early: Records, shares: Array, centres: Array) -> pl.DataFrame:
     )
 
 
+def gives_away(draft: Draft, total: int, *others: int) -> bool:
+    """Whether a total lies a small count away from one in the attrition table, or from one of `others`."""
+    known = np.r_[draft.tables["attrition"]["patients"].drop_nulls(), others]
+    return bool(is_small(np.abs(known - total), draft.min_cell).any())
+
+
 def add_landmark_survival(draft: Draft, people: pl.DataFrame) -> None:
     add_survival(draft, people)
     draft.patients["landmark"] = people.select("patient_id", "subgroup", "age", "sex", "years", "died")
+    sizes = draft.tables["hazard_ratios"]
+    if not sizes["patients"].has_nulls() and gives_away(draft, len(people)):
+        # The sizes add up to the total, so one goes, with all that its curve would tell of it.
+        shown = pl.col("subgroup") != sizes["subgroup"][sizes["patients"].arg_min() or 0]
+        draft.table("hazard_ratios", sizes.with_columns(pl.when(shown).then(pl.col("patients", "deaths"))))
+        if (curves := draft.tables.get("survival_curves")) is not None:
+            estimates = pl.col("survival", "low", "high")
+            coarse = pl.when(shown).then(estimates).otherwise(estimates.round(2))
+            draft.table("survival_curves", curves.with_columns(pl.when(shown).then("at_risk"), coarse))
 
 
 def add_study_survival(

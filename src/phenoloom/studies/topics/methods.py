@@ -2,8 +2,8 @@
 
 from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
-from phenoloom.studies.topics.choice import RECURS
 from phenoloom.studies.topics.patient_sections import landmark_text
+from phenoloom.studies.topics.recurrence import RECURS
 from phenoloom.studies.topics.together import LEAST_Z
 
 _PAPER = (

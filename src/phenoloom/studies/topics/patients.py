@@ -63,8 +63,22 @@ def add_found_subgroups(
 def _name(centre: Array, overall: Array, topics: dict[int, str]) -> str:
     top = int(centre.argmax())
     if centre[top] >= max(_DOMINANT, min(_ENRICHED * overall[top], (1 + overall[top]) / 2)):
-        return topics[top + 1]
+        return f"High in topic {top + 1}: {topics[top + 1].split(' + ')[0]}"
     return "Mixed topics"
+
+
+def add_scores(draft: Draft, eligible: pl.DataFrame, scores: pl.DataFrame) -> None:
+    """Every eligible patient gets a row. One with nothing to go on has the prior's equal shares, and no subgroup."""
+    shares = pl.col(r"^factor_\d+$")
+    everyone = eligible.join(scores, on="patient_id", how="left", maintain_order="left")
+    draft.patients["scores"] = everyone.with_columns(
+        shares.fill_null(1 / scores.select(shares).width), has_diagnosis=pl.col("factor_1").is_not_null()
+    )
+    if len(everyone) > len(scores):
+        draft.warn(
+            "Patients with none of the model's diagnoses during follow-up are left out of every figure. In "
+            "patients/scores.parquet they have equal shares, no subgroup, and has_diagnosis false."
+        )
 
 
 def describe_patients(

@@ -6,29 +6,19 @@ halves alike, so the topics recur although nothing comes together.
 
 import numpy as np
 
-from phenoloom.models.topics.fitting import fit_topics
-from phenoloom.models.topics.sweeps import Topics
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import sum_shards
-from phenoloom.studies.topics import choice
 
 LEAST_Z = 3.0
-
-
-def held_out_co_occurrence(table: CountTable, topics: Topics, half: Array, seed: int) -> float:
-    """`co_occurrence`, in one half of the patients, of topics that were fitted from scratch to the other."""
-    fitted = fit_topics(table.view(np.flatnonzero(half)), topics, seed, starts=1).topics
-    return co_occurrence(
-        table.view(np.flatnonzero(~half)), choice.contrasts(fitted.weights, topics.kind == "lda")
-    )
 
 
 def co_occurrence(table: CountTable, contrasts: Array) -> float:
     """A z-score of how far a patient's diseases agree in their contrasts (topics x diseases).
 
-    It sums c[v] c[w] over a patient's pairs of diagnoses of different diseases, less its mean if diseases were
-    independent. That has mean 0 whatever the patient's amount of care, and however often one disease is repeated.
+    The contrasts must come from other patients. It sums c[v] c[w] over a patient's pairs of diagnoses of
+    different diseases, less its mean if diseases were independent. That has mean 0 whatever the patient's amount
+    of care, and however often one disease is repeated.
     """
     blocks = table.blocks()
     expected = sum_shards(lambda rows: table.expected[rows].sum(axis=0, dtype=np.float64), blocks, local=True)

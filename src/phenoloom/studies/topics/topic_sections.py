@@ -10,9 +10,9 @@ from phenoloom.report.charts.spec import side_by_side
 from phenoloom.report.page import Block, Catalogue, Entry, Figure, Section, Table
 from phenoloom.report.wording import estimate, estimates, figure
 from phenoloom.results.data import ResultData
-from phenoloom.studies.topics.choice import RECURS
 from phenoloom.studies.topics.content import MIXED, RAISED
 from phenoloom.studies.topics.findings import MODEL_NAMES, age_and_sex, recurrence
+from phenoloom.studies.topics.recurrence import RECURS
 from phenoloom.studies.topics.rival import MOST_MAPPED, MOST_SHUFFLED
 
 _TOP_CODES = 10
