@@ -3,13 +3,14 @@
 `data` is a folder, a zip, a file, a database URL, `Records`, or Polars or pandas frames by table name.
 """
 
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.settings.commands import COMMANDS, STUDIES
-from phenoloom.settings.study_file import read_study, with_absolute_paths
+from phenoloom.settings.study_file import read_study, recorded, with_absolute_paths
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,7 +47,9 @@ def read(data: Any = None, **options: Any) -> "Records":
 
     if data is None:
         data = {name: options.pop(name) for name in ("patients", *TABLES) if name in options}
-    return read(data, ReadSettings.check(options))
+    settings = ReadSettings.check(options)
+    records = read(data, settings)
+    return records if records is data else replace(records, read_with=recorded(settings))
 
 
 def topics(data: Any, **options: Any) -> "Result":

@@ -3,9 +3,10 @@ import polars as pl
 import pytest
 from scipy.special import expit
 
+from phenoloom.evaluate.discrimination import Outcomes
 from phenoloom.results.draft import Draft
 from phenoloom.settings.study import StudySettings
-from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction
+from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction, public_auc, recalibrated
 from phenoloom.studies.parts.prediction_report import prediction_findings, prediction_section
 
 
@@ -62,3 +63,37 @@ def test_no_small_count_can_be_read_off_the_curves_or_the_groups(seed):
     for part in groups.partition_by("by"):
         for count in ("rows", "cases"):
             assert not 0 < test[count] - part[count].sum() < 11
+
+
+@pytest.mark.parametrize("area", [1.0, 0.5])
+def test_an_auc_on_few_cases_does_not_say_how_few(area):
+    def published(cases):
+        label = np.arange(60) < cases
+        return public_auc(Outcomes.of(label), label * (area - 0.5), 11)
+
+    assert len({published(cases) for cases in range(1, 5)}) == 1
+    assert len({published(cases) for cases in range(5, 11)}) == 1
+    assert published(3).value == area and published(3).low < 0.5
+
+
+def test_the_many_rows_of_a_few_patients_show_no_rates():
+    random = np.random.default_rng(0)
+    ids = ["often"] * 30 + np.arange(400).astype(str).tolist()
+    rows = pl.DataFrame({"patient_id": ids, "label": np.arange(430) % 2, "age": 50.0, "sex": "F"})
+    rows = rows.with_columns(race=pl.Series(["Rare"] * 30 + ["A", "A", "B", "B"] * 100))
+    draft = Draft("onset", StudySettings())
+    add_prediction(draft, rows, [Predictor("Ours", "study", random.random(430))])
+    rare = draft.tables["performance_by_group"].filter(group="Smaller groups").drop("by", "group")
+    assert set(rare.row(0)) == {None}
+
+
+def test_recalibration_finds_a_planted_shift_and_declines_a_handful_of_cases():
+    random = np.random.default_rng(0)
+    signal = random.normal(size=20_000)
+    known = pl.DataFrame({"risk": expit(signal), "label": random.random(20_000) < expit(signal / 2 - 1)})
+    draft = Draft("screen", StudySettings())
+    local = recalibrated(draft, known, known)["risk_recalibrated"]
+    assert draft.tables["recalibration"].row(0) == pytest.approx((-1, 0.5), abs=0.05)
+    assert local.mean() == pytest.approx(known["label"].mean(), abs=1e-3)
+    assert recalibrated(draft, known, known.head(8)).columns == known.columns
+    assert draft.finish("apply", {}).warnings[0].startswith("Recalibration left out")

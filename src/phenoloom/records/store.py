@@ -63,6 +63,8 @@ class Records:
     whole: bool = True
     # Keeps a temporary store alive for as long as any view of it.
     owner: object = field(default=None, compare=False)
+    # The reading options of records that the user holds, for the study files of results made from them.
+    read_with: dict[str, object] = field(default_factory=dict, compare=False)
 
     def __len__(self) -> int:
         return self.patients.height

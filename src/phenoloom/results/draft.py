@@ -36,6 +36,11 @@ COUNT_COLUMNS = frozenset(
 )
 
 
+def cohort_summary(tables: Mapping[str, pl.DataFrame]) -> dict[str, Any]:
+    attrition = tables["attrition"].to_dicts() if "attrition" in tables else []
+    return {"patients": attrition[-1]["patients"] if attrition else None, "attrition": attrition}
+
+
 class Draft:
     def __init__(self, study: str, settings: DisclosureSettings, records: Records | None = None) -> None:
         self.study = study
@@ -91,7 +96,6 @@ class Draft:
 
     def finish(self, command: str, versions: Mapping[str, str], **inputs: Path | None) -> ResultData:
         """`inputs` are what the study file needs beside the settings, such as the result that was applied."""
-        attrition = self.tables["attrition"].to_dicts() if "attrition" in self.tables else []
         data = self.records.provenance if self.records is not None else None
         summary = {
             "format": RESULT_FORMAT,
@@ -102,8 +106,9 @@ class Draft:
             "inputs": {"data": data and data.source}
             | {name: path and str(path) for name, path in inputs.items()},
             "data": data and {"format": data.format, "time": data.time_kind, "fingerprint": data.fingerprint},
-            "settings": recorded(self.settings),
-            "cohort": {"patients": attrition[-1]["patients"] if attrition else None, "attrition": attrition},
+            # Records that were read beforehand bring the options that they were read with.
+            "settings": {**recorded(self.settings), **(self.records.read_with if self.records else {})},
+            "cohort": cohort_summary(self.tables),
             "metrics": self.metrics,
             "warnings": [
                 *self._warnings,

@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from phenoloom.runtime.errors import InputError
+from phenoloom.settings.commands import COMMANDS, STUDIES
 from phenoloom.settings.options import Options, metavar
 from phenoloom.settings.study import RunSettings
 
@@ -35,7 +36,18 @@ def with_absolute_paths(values: Mapping[str, Any], kind: type[Options], folder: 
             with suppress(OSError, ValueError):  # A long list of codes is too long to be a file's name.
                 if (folder / value).is_file():
                     resolved[name] = str((folder / value).resolve())
+    if isinstance(studies := values.get("studies"), dict):  # `discover` holds each study's own options.
+        resolved["studies"] = {
+            name: with_absolute_paths(_by_option(own), COMMANDS[name].settings(), folder)
+            if name in STUDIES and isinstance(own, dict)
+            else own
+            for name, own in studies.items()
+        }
     return resolved
+
+
+def _by_option(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name.replace("-", "_"): value for name, value in values.items()}
 
 
 def recorded(settings: Options) -> dict[str, Any]:
@@ -49,12 +61,21 @@ def recorded(settings: Options) -> dict[str, Any]:
 def study_text(command: str, inputs: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     values = {"format": STUDY_FORMAT, "study": command, **inputs, **settings}
     header = "# Run this again with: phenoloom run study.toml -o OUT (add --data DATA for other data)\n"
-    return header + tomli_w.dumps({name: value for name, value in values.items() if value is not None})
+    return header + tomli_w.dumps(_without_nulls(values))
+
+
+def _without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {
+        name: _without_nulls(value) if isinstance(value, dict) else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def read_study(path: Path) -> dict[str, Any]:
     """The file's values by option name, with `study` naming the command."""
-    values = {name.replace("-", "_"): value for name, value in read_toml(path).items()}
+    values = _by_option(read_toml(path))
     version = values.pop("format", STUDY_FORMAT)
     if version != STUDY_FORMAT:
         raise InputError(

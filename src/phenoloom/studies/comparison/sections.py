@@ -12,7 +12,8 @@ _CHARTED = 30
 _METHODS = (
     "Each factor and subgroup was compared with every one of the other result, by the correlation of their "
     "weights over the variables that both have. Chance was the correlation of the nearest match after shuffling "
-    f"the variables. A pattern was replicated where its nearest match correlated {REPLICATED} or more, with "
+    "the variables (and, where weights have signs, their signs). "
+    f"A pattern was replicated where its nearest match correlated {REPLICATED} or more, with "
     f"p ≤ 0.05; split where two or three patterns of the other result together correlated {TOGETHER} or more with "
     "it, and 0.1 more than any alone; and merged where it was one such part of a pattern there. A pattern with "
     "most of its weight on variables that the other result lacks was counted as not found."
@@ -36,7 +37,11 @@ def _findings(matches: pl.DataFrame) -> list[Finding]:
     others = [f"{count:,} {verdict}" for verdict, count in counts.items() if verdict != "replicated"]
     text = f"Of the {first.height:,} {_what(matches)} in the first result, {counts.get('replicated', 0):,} replicated"
     text += f" in the second ({listing(others)})." if others else " in the second."
-    findings = [Finding(text, "good" if counts.get("replicated", 0) >= first.height / 2 else "caution")]
+    holds = counts.get("replicated", 0) >= first.height / 2
+    if counts.get("replicated") and not matches["stable"].all():
+        text += " That does not make them real groups: they were not stable in both results."
+        holds = False
+    findings = [Finding(text, "good" if holds else "caution")]
     for side in ("first", "second"):
         alone = matches.filter(result=side, verdict="not found")["name"]
         if len(alone):
@@ -66,8 +71,10 @@ def _section(matches: pl.DataFrame, index: int) -> Section:
                 Nearest="match_names",
                 Similarity="similarity",
                 Chance="chance",
+                Shared="shared",
             ),
-            "Split: it is several there. Merged: it is a part of one there.",
+            "Split: it is several there. Merged: it is a part of one there. Shared is the part of its weight on "
+            "variables that both results have: under half, it cannot be looked for.",
             "matches",
             folded=side == "second",
         )

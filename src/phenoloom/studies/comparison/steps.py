@@ -54,7 +54,7 @@ def compare(first: Result, second: Result, settings: CompareSettings) -> Result:
             f"These results (of {first.study} and {second.study}) have no factors or subgroups over the same "
             "variables. Compare two results of one study, with the same --grouping and the same names for tests."
         )
-    matches = draft.table("matches", pl.DataFrame(rows))
+    matches = draft.table("matches", pl.DataFrame(rows, schema_overrides={"stable": pl.Boolean}))
     for side, suffix in (("first", ""), ("second", "_in_second")):
         verdicts = matches.filter(result=side)["verdict"]
         for verdict in ("replicated", "split", "merged", "not found"):
@@ -75,16 +75,23 @@ def _pairs(first: Result, second: Result) -> Iterator[tuple[ResultData, ResultDa
     yield from ((left[name], right[name]) for name in left if name in right)
 
 
+def _nature(kind: str, result: ResultData) -> Kind:
+    """Topics, their subgroups and term clusters are sets of variables. The other patterns have signs."""
+    if kind == "cluster" or result.facts.get("weights") in ("ratio", "probability"):
+        return "topic"
+    return "source" if kind == "factor" else "profile"
+
+
 def _patterns(kind: str, result: ResultData) -> _Patterns:
     table, columns = _KINDS[kind]
     number, variable, weight = result.tables[table].select(columns).drop_nulls()
     numbers, rows = np.unique(number.to_numpy(), return_inverse=True)
     weights = np.zeros((len(numbers), variable.n_unique()))
     weights[rows, variable.rank("dense").to_numpy() - 1] = weight.to_numpy()
-    scale = result.facts.get("weights") if kind == "factor" else "signed"
-    if scale in ("ratio", "probability"):
-        # Damp the largest weights, and take off what all topics have in common: that would match anything.
-        weights = np.log1p(weights) if scale == "ratio" else np.sqrt(weights)
+    if _nature(kind, result) == "topic" and kind != "cluster":
+        if kind == "factor":  # Damp the largest weights.
+            weights = np.log1p(weights) if result.facts["weights"] == "ratio" else np.sqrt(weights)
+        # What all have in common would match anything, and in a subgroup it follows the site's mix of patients.
         weights -= np.quantile(weights, 0.5, axis=0, method="lower")
     return _Patterns(numbers, variable.unique().sort().to_numpy(), weights)
 
@@ -95,14 +102,15 @@ def _matches(kind: str, results: tuple[ResultData, ResultData], seed: int) -> li
     if len(common) < _FEWEST_VARIABLES:
         raise Unsupported("The two results have almost no variables in common.")
     shared = [each.weights[:, kept] for each, kept in zip(patterns, columns, strict=True)]
-    signed = any(result.facts.get("weights") == "signed" for result in results)
-    nature: Kind = "profile" if kind == "subgroup" else "source" if kind == "factor" and signed else "topic"
+    natures = {_nature(kind, result) for result in results}
+    nature: Kind = "source" if "source" in natures else "profile" if "profile" in natures else "topic"
     verdicts = replication(shared[0], shared[1], nature, seed)
     rows = []
     for own, side in enumerate(("first", "second")):
         covered = (shared[own] ** 2).sum(axis=1) / (patterns[own].weights ** 2).sum(axis=1).clip(1e-300)
         for number, found, share in zip(patterns[own].numbers.tolist(), verdicts[own], covered, strict=True):
             names = {"kind": kind, "result": side, "number": number, "name": results[own].name(kind, number)}
+            names["stable"] = results[own].metrics.get("stable") if kind == "subgroup" else None
             rows.append(names | _columns(found, share, kind, results[1 - own], patterns[1 - own].numbers))
     return rows
 

@@ -12,9 +12,9 @@ HOLDS, IN_PART, FAILS = range(3)
 # What each study predicts from, and what it cuts into subgroups.
 _PREDICTIONS = {
     "journeys": "The first hours of a stay predict death",
-    "signatures": "The signatures predict the outcome",
-    "screen": "Clusters of labs detect the outcome",
-    "onset": "Earlier records predict the onset",
+    "signatures": "The signatures predict {}",
+    "screen": "Clusters of labs detect {}",
+    "onset": "Earlier records predict the onset of {}",
 }
 _SUBGROUPS = {"topics": "subgroups by topic", "journeys": "kinds of stay", "screen": "clusters of labs"}
 
@@ -24,6 +24,7 @@ class Claim(NamedTuple):
     study: str
     claim: str
     evidence: str
+    figure: str = ""  # the number to quote with the claim
 
 
 def claims(studies: Mapping[str, ResultData]) -> list[Claim]:
@@ -37,14 +38,17 @@ def _prediction(result: ResultData) -> Iterator[Claim]:
     metrics = result.metrics
     if metrics.get("auc") is None:
         return
-    evidence = f"AUC {estimate(metrics['auc'], metrics['auc_low'], metrics['auc_high'])} on held-out patients"
+    figure = f"AUC {estimate(metrics['auc'], metrics['auc_low'], metrics['auc_high'])}"
+    evidence = f"{figure} on held-out patients"
     floor = result.tables["performance"].filter(role="floor").head(1).to_dicts()
     beats_floor = bool(floor) and (floor[0]["gain_low"] or 0) > 0
     if floor:
         how = "against" if beats_floor else "which is not clearly better than"
         evidence += f", {how} {floor[0]['auc']:.2f} for age and sex alone"
     verdict = FAILS if metrics["auc_low"] <= 0.5 else HOLDS if beats_floor else IN_PART
-    yield Claim(verdict, result.study, _PREDICTIONS[result.study], evidence)
+    outcome = result.facts.get("detection", result.facts).get("outcome") or "the outcome"
+    claim = _PREDICTIONS[result.study].format(outcome.removeprefix("@"))
+    yield Claim(verdict, result.study, claim, evidence, figure)
 
 
 def _factors(result: ResultData) -> Iterator[Claim]:
@@ -61,7 +65,7 @@ def _factors(result: ResultData) -> Iterator[Claim]:
 def _subgroups(result: ResultData) -> Iterator[Claim]:
     if total := result.metrics.get("subgroups"):
         stable = result.metrics.get("stable")
-        evidence = "They pass the checks of stability" if stable else "They only slice a continuum"
+        evidence = "They pass the checks of stability" if stable else "They fail the checks of stability"
         claim = f"The {total} {_SUBGROUPS.get(result.study, 'subgroups')} are distinct"
         yield Claim(HOLDS if stable else FAILS, result.study, claim, evidence)
 

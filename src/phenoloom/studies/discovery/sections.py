@@ -56,8 +56,9 @@ def _verdicts(ranked: list[Claim]) -> list[Finding]:
     """What holds, study by study, and then what does not."""
     findings = []
     for study in dict.fromkeys(claim.study for claim in ranked if claim.verdict == HOLDS):
-        held = [claim.claim for claim in ranked if (claim.study, claim.verdict) == (study, HOLDS)]
-        findings.append(Finding(". ".join(held) + ".", "good"))
+        held = [claim for claim in ranked if (claim.study, claim.verdict) == (study, HOLDS)]
+        said = [": ".join(filter(None, [claim.claim, claim.figure])) for claim in held]
+        findings.append(Finding(". ".join(said) + ".", "good"))
     for verdict, opening in (
         (IN_PART, "There is some evidence, but not enough,"),
         (FAILS, "There is no evidence"),
@@ -70,7 +71,7 @@ def _verdicts(ranked: list[Claim]) -> list[Finding]:
 
 
 def _trust(ranked: list[Claim]) -> Section:
-    rows = [(VERDICTS[claim.verdict], *claim[1:]) for claim in ranked]
+    rows = [(VERDICTS[claim.verdict], claim.study, claim.claim, claim.evidence) for claim in ranked]
     caption = (
         "All checks are within this data. To see whether a finding holds elsewhere, use apply and compare."
     )

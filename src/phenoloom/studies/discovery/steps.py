@@ -2,13 +2,17 @@
 
 import sys
 import traceback
+from dataclasses import replace
 from typing import Any
+
+import polars as pl
 
 from phenoloom.cohorts.cohort import select
 from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.records.store import Records
-from phenoloom.results.draft import Draft
+from phenoloom.results.disclosure import hide_near
+from phenoloom.results.draft import Draft, cohort_summary
 from phenoloom.runtime.errors import InputError, Unsupported, suggestion
 from phenoloom.runtime.progress import step
 from phenoloom.runtime.shards import working
@@ -41,8 +45,21 @@ def discover(data: Any, settings: DiscoverSettings) -> Result:
         if not settings.dry_run:
             add_audit(draft, records, tuple(records.provenance.events))
             draft.table("overlap", overlap(studies, records, settings.min_cell))
+    studies = _safe_together(draft, studies)
     draft.metrics = {name: result.metrics for name, result in studies.items()}
     return Result.of(finished(draft, "discover"), studies)
+
+
+def _safe_together(draft: Draft, studies: dict[str, Result]) -> dict[str, Result]:
+    """What one attrition table hides, another must not show. A study's own size stays: its tables add up to it."""
+    tables = [each.tables["attrition"] for each in (draft, *studies.values())]
+    counts = pl.concat(table["patients"] for table in tables).drop_nulls().to_numpy()
+    draft.tables["attrition"] = hide_near(tables[0], counts, draft.min_cell, keep_last=False)
+    safe = {}
+    for (name, result), table in zip(studies.items(), tables[1:], strict=True):
+        own = {**result.tables, "attrition": hide_near(table, counts, draft.min_cell, keep_last=True)}
+        safe[name] = replace(result, tables=own, summary={**result.summary, "cohort": cohort_summary(own)})
+    return safe
 
 
 def _study_settings(settings: DiscoverSettings) -> dict[str, Any]:

@@ -46,9 +46,9 @@ def add_drift(draft: Draft, variables: pl.DataFrame, patients: int) -> None:
 
 
 def _is_large(shift: str, patients: pl.Expr, min_cell: int) -> pl.Expr:
-    """Large, and over three standard errors: among a few dozen patients, chance alone gives large shifts."""
+    """Large, and over four standard errors: with few patients and many variables, chance gives large shifts."""
     size = pl.col(shift).fill_nan(None).abs()
-    return ((size > _LARGE_SHIFT) & (size * patients.sqrt() > 3) & (patients >= min_cell)).fill_null(False)
+    return ((size > _LARGE_SHIFT) & (size * patients.sqrt() > 4) & (patients >= min_cell)).fill_null(False)
 
 
 def _by_shift(result: ResultData) -> pl.DataFrame:

@@ -43,7 +43,9 @@ def prediction_findings(result: ResultData, outcome: str, lead: float | None = N
     who = "new patients" if result.applied else "held-out patients"
     area = estimate(own["auc"], own["auc_low"], own["auc_high"])
     if own["auc_low"] <= 0.5 and own["auc_high"] > _USEFUL:
-        text = f"Nothing was found, but the {who} are too few to rule out that the model predicts {outcome}: AUC {area}."
+        text = (
+            f"Nothing was found, but the {who} are too few to rule out a good model of {outcome}: AUC {area}."
+        )
         findings = [Finding(text, "caution")]
     elif own["auc_low"] <= 0.5:
         text = f"Nothing was found: on {who}, the model predicts {outcome} no better than chance, AUC {area}."
