@@ -45,11 +45,32 @@ def neighbour_precision(terms, vectors, synonyms=5):
     return float(np.mean(concept[nearest] == concept[:, None]))
 
 
+def stays_of_counts(means, seed=0):
+    """Plain tables of four-day stays, from stays x drugs of mean counts."""
+    rng = np.random.default_rng(seed)
+    counts = rng.poisson(means)
+    stay, drug = (np.repeat(index.ravel(), counts.ravel()) for index in np.indices(counts.shape))
+    ids = pl.Series([f"{number:05}" for number in range(len(means))])
+    when = pl.select(START + pl.duration(minutes=pl.Series(rng.integers(1, 5760, len(stay))))).to_series()
+    return {
+        "visits": pl.DataFrame(
+            {"patient_id": ids, "start": START, "end": START.replace(day=5), "kind": "icu"}
+        ),
+        "medications": pl.DataFrame(
+            {"patient_id": ids[stay], "date": when, "drug": _drugs(means.shape[1])[drug]}
+        ),
+    }
+
+
+def _drugs(count):
+    return pl.Series(["".join("bdklmnprst"[int(digit)] + "a" for digit in f"{n:03}") for n in range(count)])
+
+
 def planted_stays(patients=400, pathways=3, events=150, tests=20, drugs=40, strength=1.0, seed=0):
     """Plain tables, and each visit's pathway. With no pathways, stays vary along two gradients.
 
     A pathway moves some results and favours some drugs. Half of the stays, at random, are on a monitor that
-    reports five vital signs by the hour. Every fifth patient returns. Death follows a hidden severity.
+    reports five vital signs at a time. Every fifth patient returns. Death follows a hidden severity.
     """
     rng, structure = np.random.default_rng(seed), np.random.default_rng(pathways + tests)
     patient = np.r_[np.arange(patients), np.arange(0, patients, 5)]
@@ -83,13 +104,11 @@ def planted_stays(patients=400, pathways=3, events=150, tests=20, drugs=40, stre
     labs = pl.DataFrame(
         {**rows, "test": [f"test {n}" for n in test], "value": value, "low": 9.0, "high": 11.0}
     )
-    stay, sign, rows = drawn(np.outer(rng.random(stays) < 0.5, np.full(5, 0.5 * events / 5)))
-    vitals = pl.DataFrame(
-        {**rows, "test": [f"sign {n}" for n in sign], "value": rng.normal(80, 9, len(stay))}
-    )
+    _, _, rows = drawn((rng.random((stays, 1)) < 0.5) * 0.5 * events / 5)
+    vitals = pl.DataFrame(rows).join(pl.DataFrame({"test": [f"sign {n}" for n in range(5)]}), how="cross")
+    vitals = vitals.with_columns(value=rng.normal(80, 9, vitals.height))
     rates = np.exp(level[:, tests:]) / np.arange(4, drugs + 4)
     stay, drug, rows = drawn(0.3 * events * rates / rates.sum(axis=1, keepdims=True))
-    names = pl.Series(["".join("bdklmnprst"[int(digit)] + "a" for digit in f"{n:03}") for n in range(drugs)])
     doses = pl.Series([" 5 mg tablet", " 20 MG IV", " 0.5% cream"])[rng.integers(3, size=len(drug))]
     visits = {"patient_id": ids, "visit_id": visit_ids, "start": at(start), "end": at(start + hours)}
     codes = pl.Series(["A419", "I214", "J690", "K659", "N179", "I639", "E1110", "T391X1A"])[pathway]
@@ -100,7 +119,7 @@ def planted_stays(patients=400, pathways=3, events=150, tests=20, drugs=40, stre
             {**visits, "kind": "icu", "died": died, "unit": rng.choice(list("ABC"), stays)}
         ),
         "labs": pl.concat([labs, vitals], how="diagonal"),
-        "medications": pl.DataFrame({**rows, "drug": names[drug] + doses}),
+        "medications": pl.DataFrame({**rows, "drug": _drugs(drugs)[drug] + doses}),
         "diagnoses": pl.DataFrame(
             {"patient_id": ids, "visit_id": visit_ids, "code": codes, "system": "ICD10CM"}
         ),

@@ -17,8 +17,9 @@ def correlated(rng, width):
     return rng.normal(size=(N, 1)) + rng.normal(size=(N, width))
 
 
-def unit(X):
-    return X / np.linalg.norm(X, axis=1, keepdims=True)
+def levelling_off(rng):
+    along = np.tanh(rng.uniform(-1.2, 1.2, N))
+    return np.column_stack([along, 0.3 * along**2]) + 0.05 * rng.normal(size=(N, 2))
 
 
 def arc(rng):
@@ -37,7 +38,7 @@ CONTINUA = {
     "uniform": lambda rng: rng.random((N, 3)) * [3, 1, 1],
     "simplex": lambda rng: rng.dirichlet([1, 1, 1], N),
     "curved": arc,
-    "sphere": lambda rng: unit(correlated(rng, 12)),
+    "levelling off": levelling_off,
 }
 
 
@@ -61,11 +62,6 @@ def test_planted_groups_are_stable_at_their_own_number(method):
 def test_overlapping_groups_are_stable_and_called_so():
     found = find_subgroups(blobs(np.random.default_rng(3), 2, 2.4, rows=4000)[0], [2, 4])
     assert (found.stable, found.best.k, found.best.separation) == (True, 2, "overlapping")
-
-
-def test_groups_on_a_sphere_are_stable():
-    found = find_subgroups(unit(blobs(np.random.default_rng(4), 3, 6, width=16)[0]), range(2, 5))
-    assert (found.stable, found.best.k) == (True, 3)
 
 
 def test_a_few_outliers_are_no_subgroup():

@@ -7,7 +7,7 @@ import pytest
 import phenoloom as ph
 from phenoloom.cohorts.stays import find_stays, stay_kinds
 from phenoloom.features.bags import Evidence, Weighting
-from phenoloom.features.tokens import Vocabulary, all_events
+from phenoloom.features.tokens import Tokens, Vocabulary, all_events
 from phenoloom.runtime.errors import Unsupported
 
 
@@ -115,15 +115,28 @@ def test_a_token_needs_five_patients():
     assert Vocabulary.learn(all_events(stays), stays, 1).tokens["label"].to_list() == ["x", "y"]
 
 
-def test_five_signs_on_one_monitor_weigh_less_than_one_drug():
+def five_tests_beside_a_drug(results):
+    """How much five tests, which half of the stays get at random times in 48 hours, weigh against one drug."""
     rng = np.random.default_rng(0)
     names = ["drug:a", "drug:b", "drug:c", *(f"lab:{number}" for number in range(5))]
     vocabulary = Vocabulary(pl.DataFrame({"variable": names}), pl.DataFrame())
-    counts = np.column_stack([rng.poisson(4, (500, 3)), np.outer(rng.random(500) < 0.5, [48] * 5)])
-    evidence = Evidence(np.log1p(counts / 3, dtype=np.float32), (counts > 0).astype(np.float32))
-    bags = Weighting.learn(evidence, vocabulary).bags(evidence, vocabulary).toarray()
+    counts = np.column_stack([rng.poisson(4, (500, 3)), np.outer(rng.random(500) < 0.5, [results] * 5)])
+    stay, code = (np.repeat(index.ravel(), counts.ravel()) for index in np.indices(counts.shape))
+    hours = 48 * rng.random(len(stay))
+    order = np.lexsort((hours, stay))
+    tokens = Tokens(500, stay[order], hours[order], code[order])
+    evidence = Evidence.of(tokens, vocabulary, None)
+    bags = Weighting.learn(evidence, tokens, vocabulary).bags(evidence, vocabulary).toarray()
     pearson = bags.var(axis=0) / bags.mean(axis=0)
-    assert pearson[3:].sum() < pearson[:3].min() / 2
+    return pearson[3:].sum() / pearson[:3].min()
+
+
+def test_five_signs_on_one_monitor_weigh_less_than_one_drug():
+    assert five_tests_beside_a_drug(results=48) < 0.5
+
+
+def test_five_tests_that_share_stays_but_not_hours_are_five_orders():
+    assert five_tests_beside_a_drug(results=3) > 2.5
 
 
 def test_a_test_that_was_learned_by_quintile_keeps_its_quintiles_where_a_site_gives_a_range():

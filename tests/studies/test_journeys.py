@@ -17,7 +17,7 @@ from phenoloom.studies.journeys.choice import elbow
 from phenoloom.studies.journeys.similar import similar_stays
 from phenoloom.studies.pages import full_page
 from tests.leaks import leaks
-from tests.planted_stays import planted_stays
+from tests.planted_stays import planted_stays, stays_of_counts
 
 AWKWARD = {"test 0": "<b>x</b>", "test 1": "=1+1", "test 2": "血糖", "test 3": "Sodium [Moles/volume]"}
 TABLES, TRUTH = planted_stays(500, 3)
@@ -64,6 +64,24 @@ def test_a_continuum_is_not_stable():
     assert result.metrics["stable"] is False
 
 
+@pytest.mark.parametrize("log_scale", [False, True])
+def test_stays_spread_evenly_between_two_kinds_are_not_stable(log_scale):
+    rng = np.random.default_rng(1)
+    first, second = rng.lognormal(size=(2, 60))
+    share = rng.random((900, 1))
+    means = first * second ** (3 * share - 1.5) if log_scale else share * first + (1 - share) * second
+    assert ph.journeys(stays_of_counts(means), **QUICK | {"clusters": 2}).metrics["stable"] is False
+
+
+def test_small_pathways_are_found_beside_a_large_one():
+    rng = np.random.default_rng(2)
+    pathway = rng.choice(3, 700, p=[0.75, 0.18, 0.07])
+    tables = stays_of_counts(rng.lognormal(0, 0.7, (3, 80))[pathway])
+    result = ph.journeys(tables, **QUICK | {"clusters": "auto"})
+    assert result.metrics["subgroups"] == 3
+    assert adjusted_rand_score(pathway, result.scores.sort("patient_id")["subgroup"]) > 0.9
+
+
 def test_the_headline_auc_is_that_of_the_test_patients_scores(result):
     test = result.scores.filter(split="test").drop_nulls("risk")
     assert result.metrics["auc"] == pytest.approx(roc_auc_score(test["label"], test["risk"]))
@@ -90,7 +108,7 @@ def test_nothing_after_the_horizon_reaches_a_risk_or_decides_who_gets_one(result
     drugs = drugs.filter((pl.col("drug") != "morphine") | ~pl.col("patient_id").is_in(returning.implode()))
     options = {"quiet": True, "clusters": 3, "repeats": 2, "window": 5, "exclude": "drug:morphine"}
     again = ph.journeys(TABLES | {"medications": drugs}, **options)
-    assert again.summary["cohort"]["patients"] < 450
+    assert again.summary["cohort"]["patients"] < 450 and "no subgroup" in " ".join(again.warnings)
     assert_frame_equal(*(each.scores.select(RISKS).drop_nulls() for each in (again, result)))
 
 

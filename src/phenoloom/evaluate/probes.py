@@ -16,7 +16,7 @@ from phenoloom.runtime.shards import map_shards
 
 R_SQUARED, AUROC, PR_AUC, ACCURACY = "R²", "AUROC", "PR-AUC", "Accuracy"
 _HELD_OUT = 0.2
-_PENALTY = 1.0  # for vectors of unit length
+_PENALTY = 1.0  # for vectors of about unit length
 _LEAST_ROWS, _MOST_CLASSES = 30, 6
 _TABLE = {
     **dict.fromkeys(("target", "probe", "measure"), pl.String),

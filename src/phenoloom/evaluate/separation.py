@@ -24,13 +24,16 @@ Separation: TypeAlias = Literal["separate", "overlapping", "continuum"]
 # Lengths are in units of the distance between the two centres, which lie at 0 and 1.
 _BANDWIDTH = 1 / 6
 _STATIONS = np.linspace(-0.5, 1.5, 21)
-_VALLEY_DEPTH = 0.75  # of the lower peak, at most
+# Of the lower peak, at most. A continuum that levels off at its ends thins out a little in between, so where
+# the rows bend, or have a continuum's sharp ends, only a deep valley counts.
+_VALLEY, _DEEP_VALLEY = 0.75, 0.45
 _VALLEY_Z = 3.0
 _MOST_BEND = 0.1  # share of the sideways variance that follows a curve
 
 # Bins of the standardised position, and the margins of log likelihood.
 _EDGES = np.linspace(-3.6, 3.6, 37)
 _WIN_OVER_HUMP = 4.0
+_CONTINUUM_WINS = 0.06  # for each row
 # By the number of rows. A few rows can hide a continuum's edges, so there the two bells must win outright.
 _WIN_OVER_CONTINUUM = {200: 2.0, 1_000: -1.5, 3_000: -3.5}
 # Between two bells, in their standard deviations. Nearer ones misplace a fifth of their patients, and fit the
@@ -47,6 +50,13 @@ class _Shapes(NamedTuple):
     continua: Array
 
 
+class _Fit(NamedTuple):
+    """Where neither is set, the shape does not decide."""
+
+    is_two_bells: bool
+    is_continuum: bool
+
+
 def separation(X: Array, labels: Array, centres: Array) -> Separation:
     """The weakest separation between any two clusters."""
     found: Separation = "separate"
@@ -55,9 +65,11 @@ def separation(X: Array, labels: Array, centres: Array) -> Separation:
         if not (labels == a).any() or not (labels == b).any():
             return "continuum"
         along, sideways = _coordinates(X[(labels == a) | (labels == b)], centres[a], centres[b])
-        if _has_valley(along, sideways):
+        bent = _bend(along, sideways) > _MOST_BEND
+        fit = _fit(along)
+        if _has_valley(along, sideways, _DEEP_VALLEY if bent or fit.is_continuum else _VALLEY):
             continue
-        if _bend(along, sideways) > _MOST_BEND or not _two_bells(along):
+        if bent or not fit.is_two_bells:
             return "continuum"
         found = "overlapping"
     return found
@@ -73,7 +85,7 @@ def _coordinates(rows: Array, start: Array, end: Array) -> tuple[Array, Array]:
     return along, across @ np.linalg.eigh(across.T @ across)[1][:, -2:]
 
 
-def _has_valley(along: Array, sideways: Array) -> bool:
+def _has_valley(along: Array, sideways: Array, depth: float) -> bool:
     """Follow the highest density at each station on the line, and look for a dip between the centres."""
     offsets = along - _STATIONS[:, None]
     probes = sideways[np.argsort(np.abs(offsets), axis=1)[:, :4].ravel()]
@@ -85,7 +97,7 @@ def _has_valley(along: Array, sideways: Array) -> bool:
     for station in np.flatnonzero((_STATIONS > 0.15) & (_STATIONS < 0.85)):
         peak = min(ridge[:station].argmax(), station + ridge[station:].argmax(), key=ridge.__getitem__)
         error = np.sqrt(variance[peak] + variance[station])
-        if ridge[station] < min(_VALLEY_DEPTH * ridge[peak], ridge[peak] - _VALLEY_Z * error):
+        if ridge[station] < min(depth * ridge[peak], ridge[peak] - _VALLEY_Z * error):
             return True
     return False
 
@@ -97,15 +109,17 @@ def _bend(along: Array, sideways: Array) -> float:
     return float(explained.max() - 6 / len(along))
 
 
-def _two_bells(along: Array) -> bool:
+def _fit(along: Array) -> _Fit:
     bins = np.searchsorted(_EDGES, (along - along.mean()) / along.std())
     counts = np.bincount(bins, minlength=len(_EDGES) + 1)
     shapes = _shapes()
-    if shapes.distances[(shapes.bells @ counts).argmax()] < _LEAST_DISTANCE:
-        return False
+    apart = shapes.distances[(shapes.bells @ counts).argmax()] >= _LEAST_DISTANCE
     bells, humps, continua = ((each @ counts).max() for each in (shapes.bells, shapes.humps, shapes.continua))
     margin = np.interp(len(along), list(_WIN_OVER_CONTINUUM), list(_WIN_OVER_CONTINUUM.values()))
-    return bool(bells > humps + _WIN_OVER_HUMP and bells > continua + margin)
+    return _Fit(
+        bool(apart and bells > humps + _WIN_OVER_HUMP and bells > continua + margin),
+        bool(continua > bells + _CONTINUUM_WINS * len(along)),
+    )
 
 
 @cache

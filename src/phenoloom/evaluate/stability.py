@@ -46,23 +46,9 @@ def gaps(X: Array, ks: list[int], seed: int) -> list[Gap]:
 
 
 def one_cloud(X: Array, rng: np.random.Generator) -> Array:
-    """Gaussian rows with exactly the mean and covariance of `X`, put on its sphere where it lies on one.
-
-    Scaling a long cloud to unit length piles it up at two poles, so the null must suffer that too.
-    """
-    mean = X.mean(axis=0)
+    """Gaussian rows with exactly the mean and covariance of `X`."""
+    mean, cloud = X.mean(axis=0), rng.standard_normal(X.shape)
     root = _power(X - mean, 0.5)
-    lengths = np.linalg.norm(X, axis=1)
-    on_sphere = np.quantile(np.abs(lengths - np.median(lengths)), 0.95) < 1e-3 * np.median(lengths)
-    cloud = rng.standard_normal(X.shape)
-    # Each projection disturbs the covariance, and less each time. In one dimension a sphere is two groups.
-    for _ in range(25 if on_sphere and X.shape[1] > 1 else 0):
-        cloud = _recoloured(cloud, mean, root)
-        cloud *= np.median(lengths) / np.linalg.norm(cloud, axis=1, keepdims=True)
-    return _recoloured(cloud, mean, root)
-
-
-def _recoloured(cloud: Array, mean: Array, root: Array) -> Array:
     centred = cloud - cloud.mean(axis=0)
     if len(cloud) <= cloud.shape[1]:  # Too few rows to whiten: a rotation of the data's own axes serves.
         left, _, _ = np.linalg.svd(centred, full_matrices=False)

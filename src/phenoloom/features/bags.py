@@ -3,8 +3,8 @@
 In raw counts an hourly vital sign outweighs every lab, and a test that was never ordered looks like one whose
 every level was absent. Here each test has a fixed weight, which its levels share as they shared its results. A
 test that was not ordered is shared as in the average stay, and so says nothing. How often a drug was given or a
-test ordered counts too, damped. Tests that come together, as a panel's or a monitor's do, are one decision and
-count for less than one.
+test ordered counts too, damped. Tests that come together, in the same stays and in the same hours, as a panel's or
+a monitor's do, are one decision and count for less than one.
 """
 
 from dataclasses import dataclass
@@ -17,7 +17,8 @@ from phenoloom.runtime.arrays import Array
 
 _UNDAMPED = 3  # counts grow about in proportion up to this, and as their logarithm beyond
 _REPEATS_THAT_HALVE = 2.0  # a test with this many results a stay says half as much of its length as a drug
-_TOGETHER = 0.7  # the correlation from which two tests are ordered as one
+# Two tests are ordered as one from this correlation between stays, if they share this much of their hours.
+_TOGETHER, _SAME_HOURS = 0.7, 0.3
 _ORDER = 0.7  # what ordering a lone test counts for, where giving a drug counts for 1
 _CONTRAST = 0.5  # how far a stay's shares move from the average; it leaves room above zero
 _MOST_DEGREES = 2  # quintiles count no more than low, normal and high do
@@ -56,7 +57,7 @@ class Weighting:
     by_presence: Array  # how much follows its strength
 
     @classmethod
-    def learn(cls, evidence: Evidence, vocabulary: Vocabulary) -> "Weighting":
+    def learn(cls, evidence: Evidence, tokens: Tokens, vocabulary: Vocabulary) -> "Weighting":
         """Every test's results then vary equally between stays, and its presence by `decision` times that."""
         variable, stays_with = vocabulary.variable, np.count_nonzero(evidence.counts, axis=0)
         usual = evidence.counts.sum(axis=0, dtype=float) / stays_with
@@ -75,8 +76,8 @@ class Weighting:
 
         orders = ((strength - mean) * np.sqrt(say[:, None] / of_presence))[:, ~is_drug]
         correlations = orders.T @ orders
-        # A ramp, so that rounding cannot tip a pair over the line.
-        together = correlations**2 * np.clip(10 * (correlations - _TOGETHER) + 0.5, 0, 1)
+        shared = _shared_hours(tokens, vocabulary)[np.ix_(~is_drug, ~is_drug)]
+        together = correlations**2 * _past(correlations, _TOGETHER) * _past(shared, _SAME_HOURS)
         decision = np.ones(len(mean))
         decision[~is_drug] = _ORDER / np.maximum(together.sum(axis=1), 1) ** 2
 
@@ -99,6 +100,23 @@ def amounts(evidence: Evidence, pace: Array) -> Array:
     """How much each stay says, against the mean. Stays count by this in learning: a brief one is mostly noise."""
     totals = evidence.counts @ pace.astype(np.float32)
     return np.asarray(totals / totals.mean())
+
+
+def _shared_hours(tokens: Tokens, vocabulary: Vocabulary) -> Array:
+    """For each two variables, the cosine between the hours in which they occur.
+
+    Tests that one illness calls for go to the same stays, but each at times of its own.
+    """
+    new_hour = (np.diff(tokens.stay, prepend=-1) != 0) | (np.diff(tokens.hours // 1, prepend=-1) != 0)
+    cells = np.cumsum(new_hour), vocabulary.variable[tokens.code]
+    occurs = sparse.csr_array((np.ones(len(new_hour), np.float32), cells)).sign()
+    both = (occurs.T @ occurs).toarray()
+    return np.asarray(both / np.sqrt(np.outer(both.diagonal(), both.diagonal())))
+
+
+def _past(values: Array, line: float) -> Array:
+    """From 0 to 1 along a short ramp, so that rounding cannot tip a value over the line."""
+    return np.clip(10 * (values - line) + 0.5, 0, 1)
 
 
 def _strength(counts: Array, usual: Array, pace: Array) -> Array:

@@ -8,7 +8,6 @@ import polars as pl
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.labels import read_labels
 from phenoloom.cohorts.stays import Stays, find_stays
-from phenoloom.evaluate.calibration import log_odds
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
@@ -19,7 +18,7 @@ from phenoloom.studies.journeys.cohort import StayCohort
 from phenoloom.studies.journeys.model import JourneysModel, patient_tables
 from phenoloom.studies.journeys.mortality import Mortality, add_test
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrate
+from phenoloom.studies.parts.prediction import recalibrated
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
 from phenoloom.vocab.grouping import Grouping
 
@@ -90,11 +89,4 @@ def _predict(draft: Draft, mortality: Mortality, early: Stays, settings: ApplySe
     risks = pl.concat(early.map(mortality.score, "Scoring stays"))
     tested = risks.drop_nulls("died")
     add_test(draft, mortality, tested)
-    if not settings.recalibrate:
-        return risks
-    if tested["died"].n_unique() < 2:
-        raise InputError(
-            "--recalibrate needs stays that ended in death and stays that did not. Leave it out."
-        )
-    fitted = recalibrate(draft, tested["died"].to_numpy(), tested["risk"].to_numpy())
-    return risks.with_columns(risk_recalibrated=fitted.risk(log_odds(risks["risk"].to_numpy())))
+    return recalibrated(draft, risks, tested.select("risk", label="died")) if settings.recalibrate else risks

@@ -12,13 +12,12 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
 from phenoloom.settings.journeys import JourneysSettings
 from phenoloom.studies.journeys.characteristics import probe_targets
-from phenoloom.studies.journeys.encoder import Corpus, Design, Encoder, unit_length
+from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Design, Encoder, unit_length
 
 _SIZES, _WINDOWS = (16, 32, 64), (5, 20)
 _GRID_SIZES, _GRID_WINDOWS = (8, 16, 32, 64, 128, 256), (2, 5, 10, 20, 50)
 # What a longer vector, or a costlier mode, must add. Conformity rests on few tokens, and is the noisier.
 ELBOW = {"informativeness": 0.02, "conformity": 0.05}
-PROBED_STAYS = 2_500
 _SPLITS = 5
 _MOST_TESTS = 60
 
@@ -49,7 +48,7 @@ def choose(corpus: Corpus, settings: JourneysSettings) -> Choice:
     labs = _common_labs(corpus)
 
     def checks(fit: tuple[Embedding, Array]) -> tuple[float, float | None]:
-        vectors = unit_length(fit[0].infer(corpus.bags[rows]))
+        vectors = corpus.encoder(fit[0]).vectors(corpus.bags[rows])
         scores = probe(vectors, targets, _SPLITS, settings.seed, settings.min_cell)
         together = conformity(unit_length(fit[1][labs]), corpus.vocabulary.variable[labs], settings.seed)
         return together, _informativeness(scores)

@@ -79,6 +79,11 @@ class StayCohort:
         steps = (*self.stay_attrition, ("One drawn for each patient", self.attrition[-1].patients))
         draft.table("stay_attrition", attrition_table(steps, draft.min_cell, "stays"))
         draft.facts["kinds"] = self.kinds
+        if len(self.early.keep(~_among(self.whole.table))):
+            draft.warn(
+                "Some patients fail the cohort's rules only by what was recorded after the horizon. A prediction "
+                "could not know that, so they have a risk and count in its test, but have no subgroup."
+            )
         if self.whole.table["end"].null_count() > _OPEN_ENDED * len(self.whole):
             draft.warn(
                 "Many stays have no end. Each is taken to run until the patient's next stay, or the end of their "

@@ -19,6 +19,8 @@ from phenoloom.runtime.errors import Unsupported
 
 # Token vectors gain little from more, and memory then does not grow with the population.
 _MOST_STAYS, _MOST_EVENTS, _FEWEST_OF_LONG_STAYS = 10_000, 3_000_000, 500
+PROBED_STAYS = 2_500
+_WITHIN_REACH = 0.9  # the share of training stays whose vectors keep their length
 
 
 class Design(NamedTuple):
@@ -32,6 +34,7 @@ class Encoder:
     vocabulary: Vocabulary
     weighting: Weighting
     embedding: Embedding
+    reach: float  # from the average stay
     shares: Array  # of the training stays that have each token, in bands of the smallest count shown
     horizon: float | None
 
@@ -39,11 +42,17 @@ class Encoder:
         return self.weighting.bags(Evidence.of(tokens, self.vocabulary, self.horizon), self.vocabulary)
 
     def vectors(self, bags: sparse.csr_array) -> Array:
-        """Of unit length, so that they say what a stay was like, and not how much was recorded."""
-        return unit_length(self.embedding.infer(bags))
+        """Of length 1 at most: the farthest stays, which are mostly brief and noisy, are drawn in.
+
+        The bags have already lost the stay's length. Making every vector equally long would part a continuum at
+        its middle, and scatter the stays that are near the average.
+        """
+        vectors = self.embedding.infer(bags).astype(float)
+        return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), self.reach))
 
     def saved(self, name: str) -> tuple[dict[str, Any], dict[str, Array]]:
-        parameters = {**self.vocabulary.to_json(), "scale": self.embedding.scale, "horizon": self.horizon}
+        parameters = {**self.vocabulary.to_json(), "scale": self.embedding.scale}
+        parameters |= {"reach": self.reach, "horizon": self.horizon}
         arrays = asdict(self.weighting)
         arrays |= {"outputs": self.embedding.outputs, "centre": self.embedding.centre, "seen": self.shares}
         return {name: parameters}, {f"{name}_{key}": array for key, array in arrays.items()}
@@ -55,6 +64,7 @@ class Encoder:
             Vocabulary.from_json(own),
             Weighting(*(arrays[f"{name}_{field.name}"] for field in fields(Weighting))),
             Embedding(arrays[f"{name}_outputs"], arrays[f"{name}_centre"], own["scale"]),
+            own["reach"],
             arrays[f"{name}_seen"],
             own["horizon"],
         )
@@ -90,7 +100,7 @@ class Corpus:
         vocabulary = Vocabulary.learn(events, sample, min_cell)
         tokens = vocabulary.encode(events, len(sample))
         evidence = Evidence.of(tokens, vocabulary, horizon)
-        weighting = Weighting.learn(evidence, vocabulary)
+        weighting = Weighting.learn(evidence, tokens, vocabulary)
         bands = np.count_nonzero(evidence.shares, axis=0) // min_cell
         shares = np.minimum((bands * min_cell + (min_cell - 1) / 2) / len(sample), 1)
         scale = sparse.diags_array(amounts(evidence, weighting.pace)).tocsr()
@@ -108,4 +118,6 @@ class Corpus:
         return fit_embedding(self.sequences, self.bags, mode, size, window or 1, self.seed)
 
     def encoder(self, embedding: Embedding) -> Encoder:
-        return Encoder(self.vocabulary, self.weighting, embedding, self.shares, self.horizon)
+        lengths = np.linalg.norm(embedding.infer(self.bags[:PROBED_STAYS]), axis=1)
+        reach = max(float(np.nanquantile(lengths, _WITHIN_REACH)), 1e-6)
+        return Encoder(self.vocabulary, self.weighting, embedding, reach, self.shares, self.horizon)

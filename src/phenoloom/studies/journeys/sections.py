@@ -31,7 +31,7 @@ def page(result: ResultData) -> Page:
         _vectors(result),
         _stays(result),
     ]
-    title = "Journeys applied to new stays" if result.applied else "Journeys: kinds of hospital stay"
+    title = "Kinds of hospital stay" + (", in new patients" if result.applied else "")
     return Page(title, findings(result), sections, methods(result), references(result))
 
 

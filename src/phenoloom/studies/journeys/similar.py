@@ -5,6 +5,7 @@ import polars as pl
 
 from phenoloom.results.data import ResultData
 from phenoloom.runtime.errors import InputError
+from phenoloom.studies.journeys.encoder import unit_length
 
 
 def similar_stays(
@@ -29,7 +30,8 @@ def similar_stays(
         )
     if given.sum() > 1:
         raise InputError(f"Several stays have the visit_id {visit_id!r}. Give the patient_id too.")
-    ids, numbers = vectors.select("patient_id", "visit_id"), vectors.drop("patient_id", "visit_id").to_numpy()
+    ids = vectors.select("patient_id", "visit_id")
+    numbers = unit_length(vectors.drop(ids.columns).to_numpy())
     cosines = np.clip(numbers @ numbers[given.arg_true()[0]], -1, 1)
     nearest = ids.with_columns(similarity=cosines).filter(~given).sort(-pl.col("similarity"), *ids.columns)
     return nearest.head(count).join(scores, on=ids.columns, maintain_order="left").head(count)

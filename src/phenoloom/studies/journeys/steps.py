@@ -13,9 +13,9 @@ from phenoloom.runtime.progress import step
 from phenoloom.settings.journeys import JourneysSettings
 from phenoloom.studies.journeys import clusters
 from phenoloom.studies.journeys.characteristics import probe_targets
-from phenoloom.studies.journeys.choice import PROBED_STAYS, Choice, choose
+from phenoloom.studies.journeys.choice import Choice, choose
 from phenoloom.studies.journeys.cohort import TRAINING, StayCohort
-from phenoloom.studies.journeys.encoder import Corpus, Encoder, unit_length
+from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Encoder, unit_length
 from phenoloom.studies.journeys.model import JourneysModel, patient_tables
 from phenoloom.studies.journeys.mortality import predict_death
 from phenoloom.studies.parts.subgroups import add_subgroups

@@ -103,8 +103,8 @@ def methods(result: ResultData) -> list[str]:
         "without dose, form or route. Repeats within an hour and rare tokens were dropped, which left "
         f"{vectors['lab_tokens']:,} lab and {vectors['drug_tokens']:,} drug tokens. Each test had a fixed weight, "
         f"shared among its levels, and counts of doses were damped. Doc2Vec ({_design(vectors)}) gave each stay "
-        "a vector, which was scaled to unit length. Settings that were not fixed beforehand were chosen in the "
-        "training patients, at the elbow of conformity (adjusted mutual information between lab "
+        "a vector, and the longest tenth were shortened to one length. Settings that were not fixed beforehand "
+        "were chosen in the training patients, at the elbow of conformity (adjusted mutual information between lab "
         "tests and clusters of their tokens) and informativeness. Ridge, logistic and one-vs-one linear support "
         f"vector probes were scored over {repeats} 80/20 splits of training patients."
     ]

@@ -83,10 +83,13 @@ def subgroups_finding(result: ResultData) -> Finding:
             f"{listing(facts['doubts'])}.",
             "caution",
         )
-    overlap = " They overlap, so patients near a border could belong to either side."
+    overlap = (
+        " They overlap with no gap between them, so patients near a border could belong to either side, and an "
+        "evenly filled continuum could look the same."
+    )
     return Finding(
-        f"There are {k} stable subgroups: they recur when the patients are resampled (Jaccard index "
-        f"{facts['jaccard']:.2f} or more), and are tighter than the slices of one cloud without groups."
+        f"There are {k} stable subgroups: they recur when the patients are resampled (lowest Jaccard "
+        f"index {facts['jaccard']:.2f}), and are tighter than the slices of one cloud without groups."
         + (overlap if facts["separation"] == "overlapping" else ""),
         "good",
     )
