@@ -92,12 +92,26 @@ def test_nothing_leaks_and_names_stay_text(folder):
     assert all(name in html for name in ("&lt;b&gt;x&lt;/b&gt;", "血糖", "=1+1", "Sodium [Moles/volume]"))
 
 
+def test_a_disease_that_no_cluster_shows_is_found_in_a_chain_of_correlated_labs():
+    rng = np.random.default_rng(0)
+    covariance = 0.7 ** np.abs(np.subtract.outer(np.arange(10), np.arange(10)))
+    shift, label = 0.5 * np.array([0, 1, -1, 0, 0, 1, 0, -1, 1, 0]), rng.random(2000) < 0.42
+    z = rng.multivariate_normal(np.zeros(10), covariance, 2000) + np.outer(label, shift)
+    result = screen(
+        pl.DataFrame(z).with_columns(disease=label, visit_year=rng.integers(2010, 2020, 2000)),
+        outcome="disease",
+    )
+    best = roc_auc_score(label, z @ np.linalg.solve(covariance, shift))
+    assert roc_auc_score(label, result.scores["risk"]) > best - 0.01
+    assert result.facts["passed_over"] == ["visit_year"]
+
+
 def test_a_disease_behind_strong_correlations_is_found():
     table, best = lab_table(4000, seed=5, shared=1.5)
     result = screen(table, outcome="disease")
-    assert result.facts["detection"]["decorrelated"]
+    assert "close to a supervised model" in result.html()
     assert (
-        roc_auc_score(table["disease"], result.scores["risk"]) > roc_auc_score(table["disease"], best) - 0.04
+        roc_auc_score(table["disease"], result.scores["risk"]) > roc_auc_score(table["disease"], best) - 0.01
     )
     assert apply(result, table.head(5)).scores["risk"].to_list() == pytest.approx(result.scores["risk"][:5])
 
@@ -296,4 +310,4 @@ def test_one_survey_cycle_finds_cases_in_the_next_where_the_papers_rule_finds_no
     applied = apply(result, shared / "nhanes" / "cycle_I", **options)
     assert applied.metrics["auc"] >= 0.74
     assert applied.tables["operating_point"].filter(measure="sensitivity")["value"].item() > 0.55
-    assert "worse than “Age and sex alone”" in said(applied)[1]
+    assert f"“Age and sex alone” (AUC {applied.metrics['auc_baseline']:.2f})" in said(applied)[1]

@@ -59,12 +59,6 @@ def fit_kmeans(
     return best._replace(centres=best.centres[order], labels=np.argsort(order)[best.labels])
 
 
-def thorough_kmeans(X: Array, k: int, seed: int, restarts: int) -> Clustering:
-    """The best of several runs on all rows. It finds a split too faint to stand out in a sample."""
-    X, weights, rng = as_rows(X), np.ones(len(X)), generator(seed, "kmeans", k)
-    return _ranked(X, weights, [seed_centres(X, weights, k, rng) for _ in range(restarts)], 300, 1e-6)[0]
-
-
 def quick_kmeans(X: Array, weights: Array, k: int, rng: np.random.Generator, restarts: int) -> Clustering:
     """The best of a few rough runs on a small weighted sample, for resampling."""
     starts = [seed_centres(X, weights, k, rng) for _ in range(restarts)]

@@ -5,7 +5,6 @@ import polars as pl
 
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.labels import with_labels
-from phenoloom.evaluate.calibration import log_odds
 from phenoloom.features.panel import Panel
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
@@ -14,7 +13,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrate
+from phenoloom.studies.parts.prediction import recalibrated
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
 from phenoloom.studies.screen.description import add_members, described_rows
 from phenoloom.studies.screen.detection import add_validation
@@ -60,7 +59,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
             counts = outcome_counts(np.where(shown, groups, k)[known], label, k)
             add_cluster_outcomes(draft, k, {"new": counts}, unlisted=np.bincount(groups[shown & ~known]))
             if settings.recalibrate:
-                scores = _recalibrated(draft, scores, known, label)
+                scores = recalibrated(draft, scores, scores)
     elif settings.labels or settings.outcome or settings.recalibrate:
         raise InputError("This model has clusters alone, and no risk to validate. Fit it with --outcome.")
     draft.patients["scores"] = in_users_terms(found.records, scores)
@@ -133,10 +132,3 @@ def _labels(found: Screened, detector: Detector, settings: ApplySettings) -> pl.
     if not labels.count():
         raise Unsupported("No patient's outcome is known.")
     return labels
-
-
-def _recalibrated(draft: Draft, scores: pl.DataFrame, known: Array, label: Array) -> pl.DataFrame:
-    if label.all() or not label.any():
-        raise Unsupported("Recalibration needs patients with and without the outcome.")
-    risk = scores["risk"].to_numpy()
-    return scores.with_columns(risk_recalibrated=recalibrate(draft, label, risk[known]).risk(log_odds(risk)))

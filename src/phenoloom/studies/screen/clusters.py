@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from phenoloom.evaluate.subgroups import Subgroups, assign, find_subgroups
-from phenoloom.models.lloyd import squared_distances, thorough_kmeans
+from phenoloom.models.lloyd import fit_kmeans, squared_distances
 from phenoloom.models.ward import group_means
 from phenoloom.results.disclosure import is_small
 from phenoloom.runtime.arrays import Array
@@ -14,8 +14,9 @@ from phenoloom.settings.screen import ScreenSettings
 
 # Added to each direction's variance before it is evened out, so that near copies do not blow up noise.
 _RIDGE = 0.02
-# The rows on which decorrelated clusters are sought, and the centres that all their restarts may draw.
-_SAMPLE, _CENTRES = 16_000, 24
+# For decorrelated clusters: the rows on which they are sought, how many there may be, and their mean size at
+# least, in smallest counts shown.
+_SAMPLE, _MOST_CLUSTERS, _ROOM = 16_000, 48, 5
 
 
 class Layout(NamedTuple):
@@ -55,18 +56,18 @@ def find_clusters(z: Array, values: Array, settings: ScreenSettings) -> Clusters
     return Clusters(judged, by_k)
 
 
-def decorrelated(z: Array, values: Array, k: int, settings: ScreenSettings) -> Layout | None:
-    """K-means by Mahalanobis's distance, unless that leaves a small cluster.
+def decorrelated(z: Array, values: Array, settings: ScreenSettings) -> Layout | None:
+    """Many small clusters by Mahalanobis's distance, unless one is too small.
 
     Where labs move together, plain clusters only slice that common movement, and miss a disease that does not
-    follow it.
+    follow it. Nothing in the labs alone need point to the disease, so there are more clusters than features:
+    some then differ in every direction.
     """
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(z.T)))
     metric = (axes / np.sqrt(variances.clip(0) + _RIDGE)) @ axes.T
     evened = z @ metric
-    clusters = assign(
-        evened, thorough_kmeans(evened[:_SAMPLE], k, settings.seed, max(1, _CENTRES // k)).centres
-    )
+    k = max(2, min(3 * z.shape[1] // 2 + 1, _MOST_CLUSTERS, len(z) // (_ROOM * max(settings.min_cell, 10))))
+    clusters = assign(evened, fit_kmeans(evened[:_SAMPLE], k, settings.seed, restarts=1, tol=1e-4).centres)
     if np.bincount(clusters, minlength=k).min() < settings.min_cell:
         return None
     return Layout(

@@ -107,8 +107,7 @@ def _fit_risk(
     fold = folds(sample.people["key"].to_numpy()[rows], FOLDS, settings.seed, "risk")
     z, values, label = (each[sample.learned] for each in (sample.z, sample.values, sample.label))
     layouts = [Layout(centres) for centres in clusters.by_k.values()]
-    ends = sorted({min(clusters.by_k), max(clusters.by_k)})
-    layouts += filter(None, [decorrelated(z, values, k, settings) for k in ends])
+    layouts += filter(None, [decorrelated(z, values, settings)])
     rules, losses = zip(
         *(best_rule(sample.z[rows], each, sample.label[rows], fold) for each in layouts), strict=True
     )

@@ -126,6 +126,13 @@ def _result_columns(
     return {name: column for name, column in columns.items() if column.dtype.is_float()}
 
 
+def passed_over(found: Screened, *reserved: str | None) -> list[str]:
+    """The patients' columns that were taken for text, ids, dates or places, where the others are the results."""
+    taken = {column_named(found.records, name) for name in reserved if name}
+    unused = {name for name, own in found.records.extras().items() if own not in taken}
+    return [] if found.rule else sorted(unused - set(found.panel.tests["test"]))
+
+
 def _may_be_a_test(column: pl.Series) -> bool:
     name = column.name.removeprefix(EXTRA)
     describes = any(squashed(name) in names for names in wide.NAMES.values())

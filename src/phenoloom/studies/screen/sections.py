@@ -14,12 +14,12 @@ from phenoloom.studies.parts.groups import characteristics_table
 from phenoloom.studies.parts.prediction_report import prediction_section
 from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
 from phenoloom.studies.parts.tracking import tracking_section
-from phenoloom.studies.screen.features import with_unit
+from phenoloom.studies.screen.features import some, with_unit
 from phenoloom.studies.screen.findings import findings
 from phenoloom.studies.screen.methods import methods, references
 
 _SPLITS = {"train": "Training", "test": "Test", "new": "New"}
-_MOST_DRAWN = 20
+_MOST_DRAWN, _MOST_CLUSTERS = 20, 8
 _CENTRES = (
     "How far each centre lies above (orange) or below (blue) the average patient. The features that differ most "
     f"come first, up to {_MOST_DRAWN}."
@@ -152,8 +152,9 @@ def _risk_clusters(result: ResultData) -> Section | None:
     table = table.with_columns(
         cluster=pl.format("{} ({}%)", "cluster", (100 * pl.col("risk")).round().cast(pl.Int64))
     )
+    clusters = table["cluster"].unique(maintain_order=True).to_list()
     text = (
-        f"A patient's risk comes from their nearness to {table['cluster'].n_unique()} clusters, whose number "
+        f"A patient's risk comes from their nearness to {len(clusters)} clusters, whose number "
         "was chosen to predict the outcome in training patients. They need not be distinct groups."
     )
     if result.facts["detection"]["decorrelated"]:
@@ -161,6 +162,10 @@ def _risk_clusters(result: ResultData) -> Section | None:
             " The features move together, which hid the outcome from plain K-means. These clusters were found "
             "after removing those correlations, so they are not the ones in the paper's analysis below."
         )
+    if len(clusters) > _MOST_CLUSTERS:
+        half = _MOST_CLUSTERS // 2
+        table = table.filter(~pl.col("cluster").is_in(clusters[half:-half]))
+        text += f" The {half} with the highest risk and the {half} with the lowest are shown."
     risks = " Beside each cluster's number is the risk of a patient at its centre."
     typical = table.with_columns(Feature=with_unit()).pivot("cluster", index="Feature", values="typical")
     return Section(
@@ -201,6 +206,10 @@ def _features(result: ResultData) -> Section:
         f"About {imputation['missing']:.0%} of the values used were missing, and were imputed. On average "
         f"{imputation['agreement']:.0%} of a patient's imputations lead to the same subgroup."
     )
+    if names := result.facts["passed_over"]:
+        text += (
+            f" These columns were not taken for tests, and --features can add any of numbers: {some(names)}."
+        )
     caption = (
         "Counts are of training patients. Skewed features are transformed, or a few extreme values would take "
         "clusters for themselves."

@@ -18,7 +18,14 @@ from phenoloom.studies.screen.detection import Sample, add_detection
 from phenoloom.studies.screen.features import choose_features
 from phenoloom.studies.screen.model import Preparation, ScreenModel
 from phenoloom.studies.screen.outcome import Outcome
-from phenoloom.studies.screen.patients import Screened, in_users_terms, screened, sex_codes, with_coded_sex
+from phenoloom.studies.screen.patients import (
+    Screened,
+    in_users_terms,
+    passed_over,
+    screened,
+    sex_codes,
+    with_coded_sex,
+)
 
 TEST_SHARE = 0.1
 
@@ -36,6 +43,9 @@ def run(records: Records, settings: ScreenSettings) -> Draft:
 
     step("Imputing and scaling")
     features = choose_features(draft, found.panel, train, settings)
+    draft.facts["passed_over"] = (
+        [] if settings.features else passed_over(found, settings.outcome, settings.split)
+    )
     values = features.values
     learned = train & ~np.isnan(values).all(axis=1)
     preparation = Preparation.fit(values[learned], settings.imputations, settings.seed)
