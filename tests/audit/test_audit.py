@@ -33,6 +33,20 @@ def test_naflds_copied_labs_and_wild_pressures(shared):
     assert len(found) == 4
 
 
+def test_a_measurement_that_a_word_turned_into_text_is_named():
+    numbers = [f"{20 + n / 2}" for n in range(40)]
+    people = pl.DataFrame(
+        {
+            "patient_id": range(42),
+            "bmi": [*numbers, "unknown", None],
+            "zip": [f"0{n}" for n in range(100, 142)],
+        }
+    )
+    assert [
+        (found.variables, found.rows, found.detail) for found in warnings(read_with({"patients": people}))
+    ] == [(("bmi",), 1, "unknown")]
+
+
 def test_physionets_impossible_values(shared):
     records = read_with(shared / "physionet2012", mapping=EXAMPLES / "physionet2012.toml")
     found = {concern.variables[0]: concern for concern in warnings(records)}

@@ -293,6 +293,11 @@ def test_without_a_patients_table_each_batch_adds_only_those_who_are_new(monkeyp
     assert len(records) == len(set(ids))
 
 
+def test_an_accent_is_one_letter_however_it_is_stored():
+    labs = pl.DataFrame({"patient_id": 1, "date": "2020-01-01", "test": ["urée", "ure\u0301e"]})
+    assert cells(read_with({"labs": labs}), "labs", "code") == ["urée", "urée"]
+
+
 def test_value_labels_stand_for_the_numbers_that_stata_stores(tmp_path):
     rows = pl.DataFrame({"patient_id": 7, "date": "2020-01-01", "test": [1, 2], "value": [1, 2]})
     labels = {"test": {1: "sodium", 2: "urea"}, "value": {1: "lowest"}}

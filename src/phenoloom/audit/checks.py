@@ -11,7 +11,7 @@ from phenoloom.audit.coverage import coverage, coverage_concerns
 from phenoloom.audit.jumps import frequency_jumps, level_jumps, volume_jumps
 from phenoloom.audit.ranges import each_tally, tally_column
 from phenoloom.audit.survey import Survey, survey
-from phenoloom.audit.values import Test, split_tests, value_concerns
+from phenoloom.audit.values import Test, split_tests, stray_words, value_concerns
 from phenoloom.records.schema import TABLES, Provenance, years_between
 from phenoloom.records.store import Records
 from phenoloom.vocab.grouping import Grouping
@@ -131,6 +131,9 @@ def _column_concerns(records: Records) -> Iterator[Concern]:
     for name, column in numbers.items():
         if (tally := tally_column(column.to_numpy())).rows.size:
             yield from value_concerns(Test("patients", name, None, tally))
+    for name, column in columns.items():
+        if column.dtype == pl.String and (concern := stray_words(name, column)):
+            yield concern
     # Under their stored names, since Polars would take a bare "*" for a pattern.
     names = {column.name: name for name, column in numbers.items()}
     counts = {column.name: column.count() for column in numbers.values()}

@@ -4,9 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from phenoloom.audit.concerns import Concern
 from phenoloom.audit.ranges import MIN_PATIENTS, Tally, plausible_range, possible
+
+_MEASURED_VALUES = 12  # distinct numbers; fewer may be the names of levels
 
 
 class Test(NamedTuple):
@@ -46,6 +49,19 @@ def value_concerns(test: Test) -> Iterator[Concern]:
         else:
             check, why = "wild values", "far beyond all others"
         yield concern(check, f"has values {why}.", int(wild.rows.sum()), detail)
+
+
+def stray_words(name: str, cells: pl.Series) -> Concern | None:
+    """A patients' column of measurements that a few cells, such as "unknown", have turned into text."""
+    numeric = cells.str.contains(r"^[+-]?\d*[.,]?\d+$")
+    words, numbers = cells.filter(~numeric), cells.filter(numeric)
+    if not 0 < len(words) <= len(numbers) / 2 or numbers.n_unique() < _MEASURED_VALUES:
+        return None
+    message = f'"{name}" is read as text, as some of its cells are no numbers. Name those with --missing.'
+    detail = ", ".join(words.unique().sort().head(3).str.head(20))
+    return Concern(
+        "words among numbers", "patients", message, len(words), True, (name,), cells.count(), detail
+    )
 
 
 def split_tests(tests: Sequence[Test]) -> Iterator[Concern]:

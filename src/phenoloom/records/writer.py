@@ -50,7 +50,7 @@ def write_shards(
     size = patients.height + spill.rows.total() + _NOTE_WEIGHT * spill.rows["notes"]
     runs = max(1, -(-size // SHARD_EVENTS))
     run = pl.Series((patients["key"].to_numpy() >> np.uint64(32)) * np.uint64(runs) >> np.uint64(32))
-    patients = patients.with_columns(shard=run.rle_id().cast(pl.UInt32), subject_id=_subject_ids(patients))
+    patients = patients.with_columns(shard=run.rle_id().cast(pl.UInt32), subject_id=subject_ids(patients))
     parts = patients.partition_by("shard", maintain_order=True)
     shard_path(folder, 0).parent.mkdir(parents=True)
     writer = ShardWriter(entries)
@@ -77,7 +77,7 @@ def write_shards(
     return Written(len(parts), patients, kind, fingerprint, sum(tallies, Counter()) + _patient_gaps(patients))
 
 
-def _subject_ids(patients: pl.DataFrame) -> pl.Series:
+def subject_ids(patients: pl.DataFrame) -> pl.Series:
     """MEDS wants integers: the ids themselves where they all are integers, else their keys."""
     numbers = patients["patient_id"].cast(pl.Int64, strict=False)
     if (numbers.cast(pl.String).eq_missing(patients["patient_id"])).all():

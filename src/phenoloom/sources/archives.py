@@ -1,6 +1,7 @@
 """Zip and tar archives. Their members are unpacked into a scratch folder, never beside the input."""
 
 import errno
+import io
 import re
 import shutil
 import tarfile
@@ -11,14 +12,20 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz")
-# A member's name, and a function that gives its place on disk.
-Member = tuple[str, Callable[[], Path]]
+SMALL_BYTES = 1 << 17
+
+
+class Member(NamedTuple):
+    name: str
+    locate: Callable[[], Path]  # gives it a place on disk
+    # Its bytes, if it is small. Thousands of files take longer to make and remove than to read.
+    small: Callable[[], bytes] | None = None
 
 
 @contextmanager
@@ -77,20 +84,39 @@ class Unpacker:
             with unpacking(name), archive.open(member) as stream:
                 return self._keep(stream, member.filename)
 
+        def read(member: zipfile.ZipInfo) -> bytes:
+            with unpacking(name), archive.open(member) as stream:
+                return stream.read(SMALL_BYTES + 1)
+
         for member in members:
             if inner := _member_name(member.filename):
-                yield inner, partial(unzip, member)
+                small = partial(read, member) if member.file_size <= SMALL_BYTES else None
+                yield Member(inner, partial(unzip, member), small)
 
     def _tarred(self, path: Path, name: str) -> Iterator[Member]:
         """A tar has no list of its members, so all are unpacked in one pass."""
-        size = 0
-        with tarfile.open(path) as archive:
+        size, pack = 0, next(self._targets)
+
+        def read(start: int, length: int) -> bytes:
+            with pack.open("rb") as packed:
+                packed.seek(start)
+                return packed.read(length)
+
+        def locate(small: Callable[[], bytes], inner: str) -> Path:
+            return self._keep(io.BytesIO(small()), inner)
+
+        with tarfile.open(path) as archive, pack.open("wb") as packed:
             for number, member in enumerate(archive, 1):
                 size += member.size
                 _check_size(name, path, number, size)
                 inner = _member_name(member.name)
-                if inner and member.isfile() and (stream := archive.extractfile(member)):
-                    yield inner, partial(Path, self._keep(stream, inner))
+                if not (inner and member.isfile() and (stream := archive.extractfile(member))):
+                    continue
+                if member.size > SMALL_BYTES:
+                    yield Member(inner, partial(Path, self._keep(stream, inner)))
+                else:
+                    small = partial(read, packed.tell(), packed.write(stream.read()))
+                    yield Member(inner, partial(locate, small, inner), small)
 
     def _keep(self, stream: IO[bytes], name: str) -> Path:
         # Of a member's own name only the suffix is used, so that none can lead out of the scratch folder.

@@ -25,6 +25,7 @@ _PARTS = {table: ["system", "code"] for table in CODED_TABLES} | {
     "terms": ["code"],
 }
 _NO_TEXT = pl.lit(None, pl.String)
+_COMPOSED = pl.col(pl.String).str.normalize("NFC")  # macOS writes an accent apart from its letter
 
 
 class Codebook:
@@ -69,7 +70,10 @@ class Codebook:
     def settle(self, places: Mapping[str, str], names: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """Decide every code, and return their labels. `names` are rows of the code_names table."""
         listed = [rows.select(_text(rows, name) for name in LABELS) for rows in names]
-        dictionary = pl.concat([LABELS.to_frame(), *listed]).drop_nulls(["code", "label"])
+        dictionary = (
+            pl.concat([LABELS.to_frame(), *listed]).drop_nulls(["code", "label"]).with_columns(_COMPOSED)
+        )
+        self._seen = {table: seen.with_columns(_COMPOSED) for table, seen in self._seen.items()}
         labels = [LABELS.to_frame()]
         for table, seen in self._seen.items():
             parts = _PARTS[table]

@@ -4,24 +4,27 @@ import json
 import shutil
 from collections.abc import Iterator
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 import polars as pl
+import pyarrow as pa
 
 from phenoloom.records.folder import STATED, folder_of, is_store, save_metadata, shard_path, stored_patients
 from phenoloom.records.schema import EXTRA, TABLES, TIME
 from phenoloom.records.shard_file import MEDS_COLUMNS, meds_code
 from phenoloom.records.store import Records
+from phenoloom.records.writer import subject_ids
 from phenoloom.runtime.progress import track
 from phenoloom.runtime.seeds import keyed_uniform
 from phenoloom.runtime.staging import staged_folder
+from phenoloom.runtime.version import __version__
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.feed import CODE_NAMES, COLUMNS, SUBJECT, Dataset, Feed
 from phenoloom.sources.loading import load
 from phenoloom.sources.mapping_file import NAME
 
+_MEDS_VERSION = "0.4.1"
 _HEADING = "# The plain layout, as written by `phenoloom convert`.\n"
 _PATIENT_NAMES = {"birth": "birth_date", "death": "death_date"} | dict(
     zip(STATED, ("start_date", "end_date"), strict=True)
@@ -137,44 +140,32 @@ def _write_store(records: Records, folder: Path) -> None:
 
 def _write_meds_metadata(records: Records, folder: Path) -> None:
     import pyarrow.parquet as pq
-    from meds import schema as meds
 
-    def distinct(*columns: str) -> pl.DataFrame:
-        scans = (pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in records.files)
-        return pl.concat(scan.select(columns).unique().collect() for scan in scans).unique().sort(columns)
+    def write(rows: pl.DataFrame, name: str, **types: pa.DataType) -> None:
+        pq.write_table(rows.select(*types).to_arrow().cast(pa.schema(types)), folder / "metadata" / name)
 
     named = pl.concat(
         records.labels.filter(table=table).select(code=meds_code(table), description="label")
         for table in TABLES
     )
-    codes = distinct("code").join(
-        named.unique("code", keep="first"), on="code", how="left", maintain_order="left"
-    )
+    scans = (pl.scan_parquet(path, glob=False, hive_partitioning=False) for path in records.files)
+    codes = pl.concat(scan.select("code").unique().collect() for scan in scans).unique()
+    codes = codes.join(named.unique("code", keep="first"), on="code", how="left").sort("code")
     codes = codes.with_columns(parent_codes=pl.lit(None, pl.List(pl.String)))
-    pq.write_table(
-        codes.to_arrow().cast(meds.CodeMetadataSchema.schema()), folder / meds.code_metadata_filepath
-    )
+    text = pa.string()
+    write(codes, "codes.parquet", code=text, description=text, parent_codes=pa.list_(text))
 
-    draw = pl.lit(pl.Series(keyed_uniform(records.patients["key"].to_numpy(), 0, "meds split")))
-    split = (
-        pl.when(draw < 0.8).then(pl.lit(meds.train_split)).when(draw < 0.9).then(pl.lit(meds.tuning_split))
-    )
-    splits = records.patients.select("patient_id", split=split.otherwise(pl.lit(meds.held_out_split)))
-    splits = (
-        distinct("subject_id", "patient_id")
-        .join(splits, on="patient_id", maintain_order="left")
-        .drop("patient_id")
-    )
-    pq.write_table(
-        splits.to_arrow().cast(meds.SubjectSplitSchema.schema()), folder / meds.subject_splits_filepath
-    )
+    draw = pl.Series(keyed_uniform(records.patients["key"].to_numpy(), 0, "meds split"))
+    split = pl.Series(["train", "tuning", "held_out"]).gather(pl.Series([0.8, 0.9]).search_sorted(draw))
+    splits = pl.DataFrame({"subject_id": subject_ids(records.patients), "split": split}).sort("subject_id")
+    write(splits, "subject_splits.parquet", subject_id=pa.int64(), split=text)
 
     columns = pq.read_schema(records.files[0]).names
     about = {
         "etl_name": "phenoloom",
-        "etl_version": version("phenoloom"),
-        "meds_version": version("meds"),
+        "etl_version": __version__,
+        "meds_version": _MEDS_VERSION,
         "raw_source_id_columns": [name for name in ("patient_id", "visit_id") if name in columns],
         "other_extension_columns": [n for n in columns if n not in (*MEDS_COLUMNS, "patient_id", "visit_id")],
     }
-    (folder / meds.dataset_metadata_filepath).write_text(json.dumps(about, indent=2), encoding="utf-8")
+    (folder / "metadata" / "dataset.json").write_text(json.dumps(about, indent=2), encoding="utf-8")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from phenoloom.sources import limits
-from phenoloom.sources.archives import check_expansion, unpacking
+from phenoloom.sources.archives import unpacking
 from phenoloom.sources.decoding import decoding, not_text
 from phenoloom.sources.dialects import Dialect, too_long
 from phenoloom.sources.extract import DataFile
@@ -20,6 +20,7 @@ from phenoloom.sources.extract import DataFile
 class Block(NamedTuple):
     cells: pl.DataFrame  # each column is named by its place
     ragged: dict[int, str]  # by number, the rows that have more or fewer cells than the header
+    quoted: bool = False  # it may hold quotation marks or apostrophes
     multiline: bool = False  # a cell may span lines
 
 
@@ -36,7 +37,7 @@ def parsed(file: DataFile, dialect: Dialect, places: list[int]) -> Iterator[Bloc
             raise too_long(file) from None
         if not re.search("Empty CSV|Could not skip", str(error)):  # these two mean a header and no rows
             raise not_text(file) from None
-    yield Block(pl.DataFrame(schema={str(at): pl.String for at in places}), parser.take_ragged())
+    yield Block(pl.DataFrame(schema={str(at): pl.String for at in places}), parser.take_ragged(), quoted=True)
 
 
 class _Parser:
@@ -90,7 +91,7 @@ def _by_lines(file: DataFile, parser: _Parser) -> Generator[Block, None, bool]:
                 return False
             # An open quote would take in the empty line that is added, and so show in the count.
             text = b"".join([text, rest, b"\n" if (rest or text).endswith(b"\n") else b"\n\n"])
-            check_expansion(file.name, file.path.stat().st_size, size := size + len(text))
+            file.check_size(size := size + len(text))
             options = parser.options(
                 parser.lines, multiline=b'"' in text, check_utf8=not text.isascii(), block_size=len(text)
             )
@@ -99,7 +100,7 @@ def _by_lines(file: DataFile, parser: _Parser) -> Generator[Block, None, bool]:
             if options[0].skip_rows + cells.height + len(ragged) != lines:
                 return False
             parser.lines += lines - 1
-            yield Block(cells.head(-1), ragged)
+            yield Block(cells.head(-1), ragged, quoted=b'"' in text or b"'" in text)
     return True
 
 
@@ -118,5 +119,5 @@ def _by_rows(file: DataFile, parser: _Parser) -> Iterator[Block]:
     )
     with file.open() as stream:
         for blocks, batch in enumerate(arrow_csv.open_csv(stream, *options)):
-            check_expansion(file.name, file.path.stat().st_size, blocks * limits.LINE_BYTES)
-            yield Block(pl.DataFrame(batch), parser.take_ragged(), multiline=True)
+            file.check_size(blocks * limits.LINE_BYTES)
+            yield Block(pl.DataFrame(batch), parser.take_ragged(), quoted=True, multiline=True)

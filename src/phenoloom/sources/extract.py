@@ -4,7 +4,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -39,6 +39,7 @@ class DataFile:
     name: str  # within the extract, with forward slashes; an archive counts as a folder
     locate: Callable[[], Path]
     sheet: str | None = None
+    small: Callable[[], bytes] | None = field(default=None, kw_only=True)  # see archives.Member
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "DataFile":
@@ -70,13 +71,17 @@ class DataFile:
         """Its bytes, gunzipped. Read them under `unpacking`."""
         return cast(BinaryIO, pa.input_stream(str(self.path), compression="gzip" if self.gzipped else None))
 
+    def check_size(self, unpacked: int) -> None:
+        """Refuse a gzip that has given more bytes than it may."""
+        if self.gzipped:
+            check_expansion(self.name, self.path.stat().st_size, unpacked)
+
     def blocks(self, size: int = 1 << 20) -> Iterator[bytes]:
         """Its bytes, gunzipped, within the limit on expansion."""
-        packed, unpacked = self.path.stat().st_size, 0
+        unpacked = 0
         with unpacking(self.name), self.open() as stream:
             while block := stream.read(size):
-                unpacked += len(block)
-                check_expansion(self.name, packed, unpacked)
+                self.check_size(unpacked := unpacked + len(block))
                 yield block
 
     def workbook(self) -> "ExcelReader":
@@ -133,7 +138,9 @@ class Extract:
             name = path.relative_to(base).as_posix()
             if name.lower().endswith(ARCHIVES):
                 members = self._unpacker.members(path, name)
-                files += [DataFile(f"{name}/{inner}", locate) for inner, locate in members]
+                files += [
+                    DataFile(f"{name}/{inner}", locate, small=small) for inner, locate, small in members
+                ]
             else:
                 files.append(DataFile.at(path, name))
         return files

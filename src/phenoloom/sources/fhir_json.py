@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from pydantic_core import from_json
 
 from phenoloom.runtime.errors import InputError
-from phenoloom.sources.archives import check_expansion, unpacking
+from phenoloom.sources.archives import unpacking
 from phenoloom.sources.decoding import encoding_of, not_text
 from phenoloom.sources.extract import DataFile
 
@@ -117,7 +117,7 @@ def _runs_on(line: str, file: DataFile) -> bool:
 
 def _blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
     """The file's text, in runs of whole lines."""
-    packed, unpacked, encoding = file.path.stat().st_size, 0, encoding or encoding_of(file)
+    unpacked, encoding = 0, encoding or encoding_of(file)
     with unpacking(file.name), io.TextIOWrapper(file.open(), encoding) as stream:
         try:
             while block := stream.read(_BLOCK):
@@ -125,9 +125,9 @@ def _blocks(file: DataFile, encoding: str | None) -> Iterator[str]:
                 while not parts[-1].endswith("\n") and (rest := stream.readline(_BLOCK)):
                     parts.append(rest)
                     size = _within_limit(file, size + len(rest))
-                    check_expansion(file.name, packed, unpacked + size)
+                    file.check_size(unpacked + size)
                 unpacked += size
-                check_expansion(file.name, packed, unpacked)
+                file.check_size(unpacked)
                 yield "".join(parts).removeprefix("\ufeff") or "\n"
         except UnicodeError:
             raise not_text(file) from None

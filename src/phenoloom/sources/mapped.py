@@ -41,7 +41,7 @@ def dataset(extract: Extract, mapping: MappingFile, settings: ReadSettings) -> D
     feeds = []
     for sections in sharing.values():
         source = _Source(_files(extract, sections[0], mapping.name), sections, settings)
-        feeds += [_feed(section, source) for section in sections]
+        feeds += [_feed(section, source, place) for place, section in enumerate(sections)]
     return Dataset("mapped", feeds, mapping.time_kind or "calendar")
 
 
@@ -52,20 +52,26 @@ class _Source:
         missing = sections[0].rows.missing
         self.settings = settings if missing is None else settings.model_copy(update={"missing": missing})
         self.files = files
-        self._columns = [column for section in sections for column in section.columns]
+        self._sections = sections
         self._folder = PrivateFolder() if len(sections) > 1 else None
-        self._kept: list[Path] = []
+        self._kept: dict[int, list[Path]] = {}  # by a section's place
 
-    def batches(self) -> Iterator[pl.DataFrame]:
-        if self._kept:
-            yield from (pl.read_ipc(path.read_bytes()) for path in self._kept)
+    def batches(self, place: int) -> Iterator[pl.DataFrame]:
+        """The rows and columns that one of the sections reads."""
+        if place in self._kept:
+            yield from (pl.read_ipc(path.read_bytes()) for path in self._kept[place])
             return
-        kept: list[Path] = []
-        for rows in read_table(self.files, self._columns, self.settings, required=self._columns):
-            if self._folder:
-                kept.append(self._folder.path / f"{len(kept)}.arrow")
-                rows.write_ipc(kept[-1])
-            yield rows
+        columns = [column for section in self._sections for column in section.columns]
+        kept: dict[int, list[Path]] = defaultdict(list)
+        for number, rows in enumerate(read_table(self.files, columns, self.settings, required=columns)):
+            for at, section in enumerate(self._sections):
+                own = pl.DataFrame([c for c in rows if c.name in (*section.columns, *BOOKKEEPING)])
+                own = tidied(_selected(own, section), ())
+                if at == place:
+                    yield own
+                elif self._folder:
+                    kept[at].append(self._folder.path / f"{at}-{number}.arrow")
+                    own.write_ipc(kept[at][-1])
         self._kept = kept
 
 
@@ -85,14 +91,13 @@ def _files(extract: Extract, section: Section, mapping: str) -> list[DataFile]:
     return list(files.values())
 
 
-def _feed(section: Section, source: _Source) -> Feed:
+def _feed(section: Section, source: _Source, place: int) -> Feed:
     fields, selection = section.fields, section.rows
 
     def batches() -> Iterator[pl.DataFrame]:
         wide = max(1, *(len(field.wide) for field in fields.values()))
-        for rows in source.batches():
-            own = pl.DataFrame([cells for cells in rows if cells.name in (*section.columns, *BOOKKEEPING)])
-            for part in tidied(_selected(own, section), ()).iter_slices(max(1, BATCH_ROWS // wide)):
+        for rows in source.batches(place):
+            for part in rows.iter_slices(max(1, BATCH_ROWS // wide)):
                 yield _mapped(part, section, source.settings)
 
     return Feed(

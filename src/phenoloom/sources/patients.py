@@ -31,7 +31,7 @@ def patient_columns(batch: Batch) -> dict[str, pl.Series]:
         "age": age,
         "age_masked": flagged | (masked & birth.is_null()),
         "sex": _sexes(batch),
-        "race": batch.value("race"),
+        "race": batch.value("race").str.normalize("NFC"),
         "death": batch.ends("death_date"),
         "died": batch.value("died"),
         "stated_start": batch.times("start_date"),

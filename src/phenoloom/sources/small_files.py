@@ -8,10 +8,10 @@ from typing import BinaryIO
 import numpy as np
 import polars as pl
 
+from phenoloom.sources.archives import SMALL_BYTES
 from phenoloom.sources.extract import TEXT, DataFile
 from phenoloom.sources.feed import FILE, ROW
 
-_SMALL_BYTES = 1 << 17
 _BUNDLE_LINES = 250_000
 
 
@@ -40,9 +40,9 @@ class Bundle(DataFile):
 
 def _lines(file: DataFile) -> list[bytes]:
     """A small, plain file's lines; else none."""
-    if file.suffix not in TEXT or file.gzipped or file.path.stat().st_size > _SMALL_BYTES:
+    if file.suffix not in TEXT or file.gzipped or (not file.small and file.path.stat().st_size > SMALL_BYTES):
         return []
-    text = file.path.read_bytes()
+    text = (file.small or file.path.read_bytes)()
     return text.splitlines() if text.isascii() and b'"' not in text and b"\0" not in text else []
 
 

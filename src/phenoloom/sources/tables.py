@@ -27,6 +27,7 @@ from phenoloom.sources.small_files import Bundle, bundled
 from phenoloom.sources.text_tables import text_batches
 
 _BATCH_BYTES = 24 << 20
+_FEW_PARTS = 8  # which are not worth copying into one
 _SAMPLE_ROWS = 1_000
 _STATISTICAL_ROWS = 4 * BATCH_ROWS  # each batch has to skip the rows before it
 
@@ -106,12 +107,12 @@ def _coalesced(parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     rows = size = 0.0
     for part in parts:
         if held and (part.schema != held[0].schema or rows >= BATCH_ROWS or size >= _BATCH_BYTES):
-            yield pl.concat(held, rechunk=True)
+            yield pl.concat(held, rechunk=len(held) > _FEW_PARTS)
             held, rows, size = [], 0, 0
         held.append(part)
         rows, size = rows + part.height, size + part.estimated_size()
     if held:
-        yield pl.concat(held, rechunk=True)
+        yield pl.concat(held, rechunk=len(held) > _FEW_PARTS)
 
 
 def tidied(rows: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:

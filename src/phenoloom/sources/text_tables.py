@@ -29,7 +29,7 @@ def text_batches(
     chosen = choose(dialect.header)
     places = sorted({*chosen.values(), *dialect.spare, len(dialect.header) - 1})
     next_row = dialect.header_lines + 1
-    for cells, ragged, multiline in parsed(file, dialect, places):
+    for cells, ragged, quoted, multiline in parsed(file, dialect, places):
         rows = np.arange(next_row, next_row + cells.height + len(ragged))
         next_row += len(rows)
         if ragged:
@@ -40,8 +40,9 @@ def text_batches(
         cells = _overfull(cells, dialect.spare)
         if ragged:
             cells = pl.concat([cells, _mended(ragged, dialect, places)], how="diagonal").sort(ROW)
+        columns = (cells[str(at)].alias(name) for name, at in chosen.items())
         yield cells.select(
-            *(_as_typed(cells[str(at)]).alias(name) for name, at in chosen.items()),
+            *(map(_as_typed, columns) if quoted else columns),
             *(name for name in (ROW, REJECT) if name in cells.columns),
             *([pl.lit(True).alias(SEMICOLONS)] if dialect.separator == ";" else []),
         )

@@ -30,7 +30,7 @@ class UserColumns:
             name = cells.name
             if not name.startswith(EXTRA) or cells.dtype.is_nested():
                 continue
-            columns[name] = as_value(cells)
+            columns[name] = as_value(cells).str.normalize("NFC")
             if self.numeric.setdefault(name, True):
                 kept = cells if batch.kept.all() else cells.zip_with(batch.kept, cells.clear(len(cells)))
                 numbers = numbers_if_all(kept, batch.spelling, batch.where(name.removeprefix(EXTRA)))

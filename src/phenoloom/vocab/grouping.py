@@ -61,8 +61,14 @@ class Grouping:
     def with_variables(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
         """A table's events, in their order, with a `variable` column. One in two groups has two rows."""
         keys = [name for name in ("system", "code") if name in events.columns]
-        variables = self.variables(table, events.select(keys).unique()).select(*keys, "variable")
-        return events.join(variables, on=keys, nulls_equal=True, maintain_order="left_right")
+        hashes = events.select(pl.col(keys).cast(pl.String)).hash_rows()  # which join three times as fast
+        variables = self.variables(table, events.select(keys).filter(hashes.is_first_distinct()))
+        variables = variables.select("variable", _hash=variables.select(keys).hash_rows())
+        return (
+            events.with_columns(_hash=hashes)
+            .join(variables, "_hash", maintain_order="left_right")
+            .drop("_hash")
+        )
 
     def _grouped(self, table: str, codes: pl.DataFrame) -> pl.DataFrame:
         rules = self.rules.filter(pl.col("table") == table)
