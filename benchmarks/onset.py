@@ -36,7 +36,9 @@ def populations(prodrome, seed):
 
 def figures(result, lead):
     own, simpler, *_ = result.tables["leads"].filter(lead=lead).to_dicts()
-    test = result.scores.filter(lead=lead, split="test")
+    everyone = result.scores.filter(lead=lead)
+    test = everyone.filter(split="test")
+    mean_risk = np.average(test["risk"], weights=test["weight"])
     return {
         "AUC": own["auc"],
         "simpler model": simpler["auc"],
@@ -48,7 +50,9 @@ def figures(result, lead):
                 strict=True,
             )
         ),
-        "mean risk / observed": test["risk"].dot(test["weight"]) / test["weight"].dot(test["label"]),
+        "mean risk / observed": mean_risk / np.average(test["label"], weights=test["weight"]),
+        # The test patients' own rate strays by a tenth, as they have about a hundred cases.
+        "/ everyone's rate": mean_risk / np.average(everyone["label"], weights=everyone["weight"]),
     }
 
 

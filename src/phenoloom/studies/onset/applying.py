@@ -9,7 +9,6 @@ from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.incident import at_leads, by_earlier_events, described, is_in_cohort, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
 from phenoloom.cohorts.outcome_window import data_end, days_from
-from phenoloom.evaluate.calibration import calibrate, log_odds
 from phenoloom.features.timelines import Timelines, read_timelines, variable_tally
 from phenoloom.features.windows import NOTE_KINDS
 from phenoloom.records.store import Records
@@ -21,10 +20,9 @@ from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.onset.evaluation import add_yearly, patient_scores
 from phenoloom.studies.onset.model import OnsetModel
 from phenoloom.studies.onset.recruitment import RECENT_DAYS, last_days, recruitment_list
-from phenoloom.studies.onset.training import FEWEST_CASES
 from phenoloom.studies.onset.vocabulary import term_table
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrate
+from phenoloom.studies.parts.prediction import recalibrated
 
 _date = pl.col("date")
 
@@ -46,7 +44,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
 
     step("Reading codes and notes")
     with read_timelines(records, model.reader) as timelines:
-        _add_drift(draft, model, records, timelines)
+        _add_drift(draft, model, cohort.records, timelines)
         step("Scoring")
         scored = model.score(records, timelines, rows)
         if settings.labels is not None:
@@ -66,9 +64,11 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         scored = scored.join(known, on=["key", "lead"], how="left", maintain_order="left")
     elif settings.labels is None:
         draft.patients["validation"] = patient_scores(tested)
-    draft.patients["scores"] = patient_scores(
-        _recalibrated(draft, scored, tested) if settings.recalibrate else scored
-    )
+    if settings.recalibrate:
+        by_lead = scored.group_by("lead", maintain_order=True)
+        parts = (recalibrated(draft, rows, tested.filter(lead=lead), lead) for (lead,), rows in by_lead)
+        scored = pl.concat(parts, how="diagonal")
+    draft.patients["scores"] = patient_scores(scored)
     return draft
 
 
@@ -128,7 +128,9 @@ def _with_outcomes(
     else:
         rows = design.yearly(records.patients, leads, end)
     if rows.height and not rows["label"].sum():
-        draft.leave_out("AUC", f"No one in this data goes on to a confirmed {design.outcome.description}.")
+        draft.leave_out(
+            "AUC", f"No one in this data has an onset of {design.outcome.description} in a year predicted."
+        )
         rows = rows.clear()
     return described(records, rows, design.window_days)
 
@@ -154,20 +156,3 @@ def _add_drift(draft: Draft, model: OnsetModel, records: Records, timelines: Tim
     )
     table = saved.join(tally, on="variable", how="left", maintain_order="left")
     add_drift(draft, table.with_columns(pl.col("patients").fill_null(0)), len(records))
-
-
-def _recalibrated(draft: Draft, scored: pl.DataFrame, tested: pl.DataFrame) -> pl.DataFrame:
-    parts = []
-    for (lead,), rows in scored.group_by("lead", maintain_order=True):
-        known = tested.filter(lead=lead)
-        if min(known.filter(label=label).height for label in (0, 1)) < FEWEST_CASES["validation"]:
-            draft.leave_out(f"Recalibration at lead {lead}", "This data has too few known outcomes for it.")
-        else:
-            label, risk, weight = (known[name].to_numpy() for name in ("label", "risk", "weight"))
-            if lead == draft.facts["lead"]:
-                fitted = recalibrate(draft, label, risk, weight)
-            else:
-                fitted = calibrate(log_odds(risk), label, weight)
-            rows = rows.with_columns(risk_recalibrated=fitted.risk(log_odds(rows["risk"].to_numpy())))
-        parts.append(rows)
-    return pl.concat(parts, how="diagonal")

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from phenoloom.evaluate.baselines import ceiling_risk
 from phenoloom.evaluate.calibration import Logistic, log_odds, risk_bins
-from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference
+from phenoloom.evaluate.discrimination import Outcomes, at_threshold
 from phenoloom.evaluate.intervals import UNKNOWN
 from phenoloom.features.timelines import Timelines
 from phenoloom.records.store import Records
@@ -22,7 +22,14 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import keyed_uniform, mix
 from phenoloom.studies.onset.model import CODES, FLAG, NOTES, RISK, OnsetModel
 from phenoloom.studies.onset.thresholds import AgeThresholds
-from phenoloom.studies.parts.prediction import CEILING, FLOOR, Predictor, add_prediction
+from phenoloom.studies.parts.prediction import (
+    CEILING,
+    FLOOR,
+    Predictor,
+    add_prediction,
+    public_auc,
+    public_gain,
+)
 
 NAMES = {NOTES: "With notes", CODES: "Without notes"}
 # The ceiling learns from at most so many yearly cases, and from so many other rows for each.
@@ -73,7 +80,7 @@ def _figures(rows: pl.DataFrame, score: str, flagged: str | None, min_cell: int)
     outcomes = _outcomes(rows)
     figures = {
         "cases_rounded": rounded(int(outcomes.label.sum()), min_cell),
-        **auc(outcomes, rows[score].to_numpy()).columns("auc"),
+        **public_auc(outcomes, rows[score].to_numpy(), min_cell).columns("auc"),
     }
     measures = {}
     if flagged and outcomes.has_both_classes:
@@ -107,8 +114,8 @@ def _calibration(rows: pl.DataFrame, risk: str, min_cell: int) -> dict[str, floa
     }
 
 
-def _gain(rows: pl.DataFrame, score: str, other: str) -> dict[str, float]:
-    gain, p = auc_difference(_outcomes(rows), rows[score].to_numpy(), rows[other].to_numpy())
+def _gain(rows: pl.DataFrame, score: str, other: str, min_cell: int) -> dict[str, float]:
+    gain, p = public_gain(_outcomes(rows), rows[score].to_numpy(), rows[other].to_numpy(), min_cell)
     return {**gain.columns("gain"), "p": p}
 
 
@@ -130,7 +137,7 @@ def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Arr
         names = [NOTES, CODES] if NOTES in model.leads[lead].scorers and rows["notes"].any() else [CODES]
         models = [*((NAMES[name], RISK[name], FLAG[name]) for name in names), (FLOOR, "risk_floor", None)]
         for at, (name, risk, flagged) in enumerate(models):
-            gain = _gain(rows, risk, models[at + 1][1]) if flagged else {}
+            gain = _gain(rows, risk, models[at + 1][1], draft.min_cell) if flagged else {}
             figures = (
                 _figures(rows, risk, flagged, draft.min_cell)
                 | gain
@@ -144,7 +151,9 @@ def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Arr
             noted = rows.filter("notes")
             share = {"lead": lead, "share_with_notes": round(20 * noted.height / rows.height) / 20}
             cases = rounded(int(noted["label"].sum()), draft.min_cell)
-            with_notes.append(share | {"cases_rounded": cases} | _gain(noted, "risk", "risk_baseline"))
+            with_notes.append(
+                share | {"cases_rounded": cases} | _gain(noted, "risk", "risk_baseline", draft.min_cell)
+            )
         if "auc" not in draft.metrics:
             _headline(draft, rows, NOTES in names, ceiling)
     _publish(draft, "leads", table)
@@ -180,7 +189,7 @@ def add_case_control(draft: Draft, model: OnsetModel, held_out: pl.DataFrame) ->
             score = f"score_{name}"
             limits = AgeThresholds.fit(rows.filter(split="validation"), score, draft.min_cell)
             test = test.with_columns(flagged=limits.flags(test["age"].to_numpy(), test[score].to_numpy()))
-            gain = _gain(test, score, "score_codes") if name == NOTES else {}
+            gain = _gain(test, score, "score_codes", draft.min_cell) if name == NOTES else {}
             table.append(
                 {"lead": lead, "model": NAMES[name]} | _figures(test, score, "flagged", draft.min_cell) | gain
             )

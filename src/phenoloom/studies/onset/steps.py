@@ -103,9 +103,11 @@ def _predictions(
     cohort, yearly, end_of_data = _at_risk(records, design, settings)
     draft.attrition(cohort.attrition)
     records = with_splits(cohort.records, settings, validation=0.2)
+    nobody = f"No one in the cohort has {design.outcome.description}"
+    if records.patients["first_code"].is_null().all():
+        raise Unsupported(f"{nobody}. Check that --outcome has codes of the system that this data uses.")
     if records.patients["onset"].is_null().all():
-        days = f" on {design.confirmations} days" if design.confirmations > 1 else ""
-        raise Unsupported(f"No one in the cohort has {design.outcome.description}{days}. {_REMEDY}")
+        raise Unsupported(f"{nobody} on {design.confirmations} days. {_REMEDY}")
     uses = {
         "case-control": design.case_control(records, settings.leads, settings.seed),
         "yearly": yearly,

@@ -116,13 +116,18 @@ def public_auc(outcomes: Outcomes, score: Array, min_cell: int) -> Estimate:
     return _rounded_outwards(area)
 
 
+def public_gain(outcomes: Outcomes, score: Array, other: Array, min_cell: int) -> tuple[Estimate, float]:
+    """The paired difference in AUC and its p-value, coarsened where they rest on a small count."""
+    gain, p = auc_difference(outcomes, score, other)
+    return (gain, p) if _rarer_class(outcomes) >= min_cell else (_rounded_outwards(gain), float(f"{p:.1g}"))
+
+
 def _performance(outcomes: Outcomes, predictors: Sequence[Predictor], min_cell: int) -> pl.DataFrame:
     """`gain` is the study's AUC less this model's, on the same rows."""
     rows, open_counts = [], _rarer_class(outcomes) >= min_cell
     for name, role, risk in predictors:
-        gain, p = auc_difference(outcomes, predictors[0].risk, risk) if role != "study" else (UNKNOWN, np.nan)
-        if not open_counts:
-            gain, p = _rounded_outwards(gain), float(f"{p:.1g}")
+        own = role == "study"
+        gain, p = (UNKNOWN, np.nan) if own else public_gain(outcomes, predictors[0].risk, risk, min_cell)
         brier = np.average((risk - outcomes.label) ** 2, weights=outcomes.weight)
         rows.append(
             {
