@@ -79,3 +79,9 @@ def test_a_folder_with_the_users_own_file_is_not_only_a_result(folder, name):
     assert is_result(folder)
     (folder / name).write_text("mine")
     assert not is_result(folder)
+
+
+def test_a_result_that_the_user_put_inside_another_is_not_part_of_it(result, folder):
+    (folder / "validated").mkdir()
+    write_folder(result, folder / "validated")
+    assert not is_result(folder)

@@ -56,3 +56,13 @@ def test_a_hazard_ratio_on_few_deaths_is_hidden_and_curves_share_their_times():
     assert draft.tables["hazard_ratios"]["hazard_ratio_low"].is_null().to_list() == [True, False, True]
     for curve in draft.tables["survival_curves"].partition_by("subgroup"):
         assert {0, 2, 4, 6, 8} <= set(curve["years"])
+
+
+def test_a_curve_does_not_fall_to_zero_on_its_last_patient():
+    years = np.tile(np.linspace(0.1, 9.9, 300), 2)
+    people = pl.DataFrame(
+        {"subgroup": np.repeat([1, 2], 300), "years": years, "died": np.arange(600) % 5 == 4}
+    )
+    draft = Draft("topics", StudySettings())
+    add_survival(draft, people.with_columns(age=60.0, sex=pl.lit("F")))
+    assert draft.tables["survival_curves"]["survival"].min() > 0.5

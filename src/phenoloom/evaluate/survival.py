@@ -76,8 +76,11 @@ def binned_kaplan_meier(years: Array, died: Array, min_cell: int, step: float | 
     for index in sorted(range(1, len(grid) - 1), key=lambda index: index % _PARTS > 0):
         at = bisect(chosen, index)
         counts = np.diff(gone[[chosen[at - 1], index, chosen[at]]], axis=0)
-        if np.all((counts == 0) | (counts >= min_cell)):
+        # An empty step between close times would date the one event that ends it.
+        if np.all((counts == 0) | (counts >= min_cell)) and (index % _PARTS == 0 or counts.any(axis=1).all()):
             chosen.insert(at, index)
+    if (curve.filter(pl.col("deaths") > 0)["at_risk"] < min_cell).any():
+        chosen.pop()  # The end rests on a few patients: if the last of them died, it is 0.
     start = {"survival": 1.0, "low": 1.0, "high": 1.0}
     return (
         pl.DataFrame({"years": grid[chosen], "at_risk": len(years) - gone[chosen].sum(axis=1)})

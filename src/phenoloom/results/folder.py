@@ -32,11 +32,12 @@ def is_result(folder: Path) -> bool:
         summary = json.loads((folder / "summary.json").read_bytes())
         ours = {f"tables/{name}.csv" for name in summary["tables"]}
         ours |= {f"patients/{name}.parquet" for name in summary["patient_tables"]} | {"patients/simulated"}
+        studies = set(summary["metrics"]) if summary["command"] == "discover" else set()
     except (OSError, ValueError, KeyError, TypeError):
         return False
     inside = [path for part in ("tables", "patients", "figures") for path in folder.glob(f"{part}/*")]
     return all(
-        path.name in _FILES | _LITTER or is_result(path)  # `discover` holds a result for each study.
+        path.name in _FILES | _LITTER or (path.name in studies and is_result(path))
         for path in folder.iterdir()
     ) and all(
         f"{path.parent.name}/{path.name}" in ours or path.name in _LITTER or path.match("figures/*.svg")

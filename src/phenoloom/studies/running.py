@@ -51,10 +51,12 @@ def run_study(name: str, data: Any, settings: StudySettings) -> Result:
 
 def apply_model(result: Result, data: Any, settings: ApplySettings) -> Result:
     if result.model is None or result.study not in STUDIES:
-        remedy = f"Name one of its studies: {', '.join(result.studies)}." if result.studies else ""
-        raise InputError(
-            f"This result of `{result.summary['command']}` holds no model to apply. {remedy}".strip()
+        remedy = (
+            f"Name one of its studies: {', '.join(result.studies)}."
+            if result.studies
+            else "Name a study's result."
         )
+        raise InputError(f"This result of `{result.summary['command']}` holds no model to apply. {remedy}")
     with working(settings):
         records = read_for(result.study, data, settings)
         draft = study(result.study).apply(replace(result, patients={}), records, settings)

@@ -36,6 +36,10 @@ class _Patterns:
 
 
 def compare(first: Result, second: Result, settings: CompareSettings) -> Result:
+    if first.applied or second.applied:
+        raise InputError(
+            "A result of `apply` has no patterns of its own. Run the study on that data, and compare its result."
+        )
     draft, rows = Draft("compare", settings), []
     with working(settings):
         for results in _pairs(first, second):

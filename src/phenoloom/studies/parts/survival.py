@@ -56,7 +56,11 @@ def add_survival(draft: Draft, people: pl.DataFrame) -> None:
     pairs = pl.DataFrame(
         [{"first": a, "second": b, **test._asdict()} for a, b, test in pairwise_log_rank(years, died, groups)]
     )
-    draft.table("log_rank", pairs.with_columns(q=benjamini_hochberg(pairs["p"].to_numpy())))
+    pairs = pairs.with_columns(q=benjamini_hochberg(pairs["p"].to_numpy()))
+    shown = pl.Series(~(few[pairs["first"].to_numpy()] | few[pairs["second"].to_numpy()]))
+    draft.table(
+        "log_rank", pairs.with_columns(pl.when(shown).then(pl.col("statistic", "p", "q")).name.keep())
+    )
     step = round_step(years.max())
     curves = [
         binned_kaplan_meier(years[groups == group], died[groups == group], draft.min_cell, step).select(
@@ -64,7 +68,7 @@ def add_survival(draft: Draft, people: pl.DataFrame) -> None:
         )
         for group in published.drop_nulls("deaths")["subgroup"]
     ]
-    if curves:
+    if curves := [curve for curve in curves if curve.height > 1]:
         draft.table("survival_curves", pl.concat(curves))
 
 
@@ -103,8 +107,8 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
         curves = result.tables["survival_curves"].with_columns(result.named("subgroup"))
         caption = (
             f"Kaplan-Meier estimates, not adjusted for age or sex (log-rank {p_value(result.metrics['log_rank_p'])}). "
-            "Each curve is read only at times far enough apart to show no small group, and a subgroup with very "
-            "few deaths or survivors has no curve."
+            "Each curve is read only at times far enough apart to show no small group, and ends early where few "
+            "patients are left. A subgroup with very few deaths or survivors has no curve."
         )
         # Numbers at risk stand at the round times that the curves share.
         steps = pl.col("years") / round_step(curves.select(pl.col("years").max()).item() * (1 - 1e-9))
