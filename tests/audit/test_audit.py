@@ -47,6 +47,11 @@ def test_a_measurement_that_a_word_turned_into_text_is_named():
     ] == [(("bmi",), 1, "unknown")]
 
 
+def test_a_test_with_two_spellings_is_named():
+    labs = pl.DataFrame({"patient_id": 1, "date": "2020-01-01", "test": ["Urea", "urea", "sodium"]})
+    assert named(warnings(read_with({"labs": labs})), "two spellings") == {("Urea", "urea")}
+
+
 def test_physionets_impossible_values(shared):
     records = read_with(shared / "physionet2012", mapping=EXAMPLES / "physionet2012.toml")
     found = {concern.variables[0]: concern for concern in warnings(records)}

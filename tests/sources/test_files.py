@@ -298,6 +298,43 @@ def test_an_accent_is_one_letter_however_it_is_stored():
     assert cells(read_with({"labs": labs}), "labs", "code") == ["urée", "urée"]
 
 
+@pytest.mark.parametrize(
+    ("cell", "system", "read"),
+    [
+        ("428,0", "", ("ICD9CM", "4280")),
+        ("38,9", "ICD9CM", ("ICD9CM", "0389")),
+        ('=""0389""', "ICD9CM", ("ICD9CM", "0389")),
+        ("I10 - Essential hypertension", "", ("ICD10CM", "I10")),
+        ("E11.9 Type 2 diabetes", "ICD10", ("ICD10", "E119")),
+        ("ICD9:V70.0", "", ("ICD9CM", "V700")),
+        ("44054006.0", "SNOMED", ("SNOMED", "44054006")),
+        ("B12 deficiency", "", ("local", "B12 deficiency")),
+        ("428,0", "ward", ("ward", "428,0")),
+    ],
+)
+def test_a_standard_code_is_found_under_what_exports_add(tmp_path, cell, system, read):
+    written(tmp_path, diagnoses=f'patient_id,code,system\n1,"{cell}",{system}\n1,1.55E+13,SNOMED')
+    records = read_with(tmp_path, max_rejected=1)
+    assert cells(records, "diagnoses", "system", "code") == [read]
+    assert reasons(records.provenance.rejected) == {"code was rounded by a spreadsheet": 1}
+
+
+def test_a_flag_behind_a_result_does_not_hide_its_number():
+    labs = pl.DataFrame(
+        {"patient_id": 1, "date": "2020-01-01", "test": "k", "value": ["2.1 (L)", "6 H", "7*"]}
+    )
+    assert cells(read_with({"labs": labs}), "labs", "value") == [2.1, 6, 7]
+
+
+def test_a_changed_digit_in_a_gzipped_tar_is_caught_by_its_checksum(tmp_path):
+    tarred(tmp_path)
+    path = tmp_path / "extract.tar.gz"
+    stored = gzip.compress(gzip.decompress(path.read_bytes()), compresslevel=0)
+    path.write_bytes(stored.replace(b"1234.5", b"9234.5"))
+    with pytest.raises(InputError, match="damaged"):
+        read_with(tmp_path)
+
+
 def test_value_labels_stand_for_the_numbers_that_stata_stores(tmp_path):
     rows = pl.DataFrame({"patient_id": 7, "date": "2020-01-01", "test": [1, 2], "value": [1, 2]})
     labels = {"test": {1: "sodium", 2: "urea"}, "value": {1: "lowest"}}

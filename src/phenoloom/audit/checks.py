@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from phenoloom.audit.concerns import Concern
-from phenoloom.audit.copies import copied_diagnoses, copied_values, lab_sample
+from phenoloom.audit.copies import copied_diagnoses, copied_values, lab_sample, respelled
 from phenoloom.audit.coverage import coverage, coverage_concerns
 from phenoloom.audit.jumps import frequency_jumps, level_jumps, volume_jumps
 from phenoloom.audit.ranges import each_tally, tally_column
@@ -53,6 +53,8 @@ def audit(records: Records, tables: Collection[str] = tuple(TABLES)) -> Audit:
         concerns += _row_concerns(sums["tables"])
     if grouped is not None and variables is not None:
         concerns += [*coverage_concerns(grouped), *copied_diagnoses(variables, names)]
+    if variables is not None:
+        concerns += respelled(variables, names)
     if tests:
         concerns += [concern for test in tests for concern in value_concerns(test)]
         concerns += split_tests(tests)

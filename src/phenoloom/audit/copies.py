@@ -75,6 +75,18 @@ def copied_diagnoses(variables: pl.DataFrame, names: Mapping[str, str]) -> Itera
             yield _concern("diagnoses", tuple(patients), "are always recorded together", names, patients)
 
 
+def respelled(variables: pl.DataFrame, names: Mapping[str, str]) -> Iterator[Concern]:
+    """They are not merged, as case can matter: anti-C is not anti-c."""
+    keyed = variables.with_columns(key=pl.col("variable").str.to_lowercase().str.replace_all(r"[\s_]+", ""))
+    alike = keyed.filter(pl.len().over("table", "key") > 1).sort("table", "variable")
+    for spellings in alike.partition_by("table", "key", maintain_order=True):
+        patients = dict(spellings.select("variable", "patients").iter_rows())
+        how = "differ only in case or spacing, and are separate variables"
+        yield _concern(spellings["table"][0], tuple(patients), how, names, patients)._replace(
+            check="two spellings"
+        )
+
+
 def _concern(
     table: str, copies: tuple[str, ...], how: str, names: Mapping[str, str], patients: Mapping[str, int]
 ) -> Concern:

@@ -117,6 +117,9 @@ class Unpacker:
                 else:
                     small = partial(read, packed.tell(), packed.write(stream.read()))
                     yield Member(inner, partial(locate, small, inner), small)
+            # A gzip's checksum lies past the tar's last member.
+            while padding := archive.fileobj.read(SMALL_BYTES):
+                _check_size(name, path, 0, size := size + len(padding))
 
     def _keep(self, stream: IO[bytes], name: str) -> Path:
         # Of a member's own name only the suffix is used, so that none can lead out of the scratch folder.

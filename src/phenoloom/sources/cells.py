@@ -7,6 +7,7 @@ from phenoloom.runtime.errors import InputError
 # What R, SQL clients, SAS, pandas and spreadsheets write for "no value". `None` is not among them: it is a
 # result in many tables.
 NO_VALUE = ("NA", "N/A", "n/a", "NULL", "null", "Null", "NaN", "nan", "NaT", "<NA>", "\\N", "#N/A", ".")
+ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"  # 1.23457E+11 would make many patients, or codes, one
 _PADDING = " \t\r\n\0\xa0\u200b\u3000\ufeff"
 
 

@@ -4,7 +4,7 @@ import polars as pl
 
 from phenoloom.sources import limits
 from phenoloom.sources.batch import Batch
-from phenoloom.sources.cells import as_text, whole_numbers, without
+from phenoloom.sources.cells import ROUNDED, as_text, whole_numbers, without
 from phenoloom.sources.feed import SUBJECT
 from phenoloom.sources.lab_results import lab_results
 
@@ -52,4 +52,6 @@ def _subject(batch: Batch) -> dict[str, pl.Series]:
     # NA is no missing value among tests: it is sodium.
     code = batch.within(as_text(batch.cells(column))) if column == "test" else batch.value(column)
     batch.reject(code.is_null(), f"{column} is empty", column)
+    if code.str.contains("+", literal=True).any():
+        batch.reject(code.str.contains(ROUNDED), f"{column} was rounded by a spreadsheet", column)
     return {"code": code}

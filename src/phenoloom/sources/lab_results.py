@@ -27,10 +27,10 @@ _FLAGS = _spelled(
         "abnormal": "a|aa|abn|abnormal|critical|panic|*",
     }
 )
-# "<0.01", "≥ 60", "5.4 mmol/L". A unit has a slash or is a percentage, so "3 to 5" and "2+" stay words.
+# "<0.01", "≥ 60", "5.4 mmol/L", "5.4 H". A unit has a slash or is a percentage, so "2+" stays a word.
 _RESULT = (
     r"^(?<comparator><=|>=|=<|=>|[<>≤≥=])? *(?<number>[^\p{L}%]*\d(?:[eE][+-]?\d+)?)"
-    r" *(?<unit>%|\p{L}+/[\p{L}\d.]+)?$"
+    r" *(?<unit>%|\p{L}+/[\p{L}\d.]+)? *(?:\*|\(?(?:HH?|LL?)\)?)?$"
 )
 
 

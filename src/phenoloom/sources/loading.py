@@ -16,7 +16,7 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import step, track
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
-from phenoloom.sources.cells import as_ids, as_value, whole_numbers
+from phenoloom.sources.cells import ROUNDED, as_ids, as_value, whole_numbers
 from phenoloom.sources.code_lists import one_code_a_row
 from phenoloom.sources.codebook import Codebook
 from phenoloom.sources.events import event_columns
@@ -30,7 +30,6 @@ from phenoloom.vocab.codes import CODED_TABLES
 ORPHAN = "patient is not in the patients table"
 _TOTALS = ("Total", "TOTAL", "total", "Totals", "Total:", "Grand Total", "Sum")
 _RULED = r"^(-{2,}|\(\d+ rows?( affected)?\))$"  # what SQL clients print under the header and the last row
-_ROUNDED = r"^\d([.,]\d+)?[eE]\+\d+$"  # 1.23457E+11 would make many patients one
 _NO_ROW = pl.Series([False])
 
 
@@ -197,7 +196,7 @@ def _patient_ids(batch: Batch, cells: pl.Series, distinct: pl.Series | None = No
     headings = [batch.feed.origins.get("patient_id", "patient_id"), *_TOTALS]
     batch.omit(rows(ids.is_in(headings) | ids.str.contains(_RULED)), "a totals row or repeated header")
     reason = "patient_id was rounded by a spreadsheet or as a decimal"
-    batch.reject(rows(ids.str.contains(_ROUNDED)), reason, "patient_id")
+    batch.reject(rows(ids.str.contains(ROUNDED)), reason, "patient_id")
     return ids
 
 

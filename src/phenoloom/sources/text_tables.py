@@ -126,11 +126,9 @@ def _check_quotes(file: DataFile, dialect: Dialect, cells: pl.DataFrame) -> None
 
 
 def _as_typed(cells: pl.Series) -> pl.Series:
-    """Take off the quotes that follow a space, and the apostrophe before a formula."""
-    if str(cells.min()) > "(":  # spaces and apostrophes sort before it
-        return cells
-    if cells.str.starts_with(' "').any():
-        cells = cells.str.replace(r'^ "([^"]*)" *$', "$1")
+    """Take off the quotes that follow a space, the ="007" that guards zeros, and a formula's apostrophe."""
+    if (cells.str.starts_with(' "') | cells.str.starts_with('="')).any():
+        cells = cells.str.replace(r'^[ =]"([^"]*)" *$', "$1")
     if cells.str.starts_with("'").any():
         cells = cells.str.replace(DISARMED, "$1")
     return cells

@@ -54,6 +54,16 @@ def bare(code: pl.Expr) -> pl.Expr:
     return whole.str.to_uppercase().str.replace_all(r"[.\s'†*!+]|-$", "")
 
 
+def undressed(code: pl.Expr) -> pl.Expr:
+    """A standard code without its title, a spreadsheet's decimal comma, or the .0 of a decimal number."""
+    return (
+        code.str.strip_chars()
+        .str.replace(r"^([A-Za-z\d]\d[0-9A-Z.]{1,16})(?:\s*[-–:|]\s+\pL|\s+\(?\p{Lu})\pL{2}(?s:.*)$", "${1}")
+        .str.replace(r"^(\d{1,3}),(\d\d?)$", "${1}.${2}")
+        .str.replace(r"^(\d{5,})\.0$", "${1}")
+    )
+
+
 def icd9_code(code: pl.Expr, table: str) -> pl.Expr:
     """`bare`, with the leading zeros that the place of the dot, or the code's shortness, shows were lost."""
     width = 2 if table == "procedures" else 3

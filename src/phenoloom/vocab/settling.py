@@ -7,11 +7,13 @@ from phenoloom.vocab.codes import (
     ICD9_SHAPE,
     ICD10_SHAPE,
     LOCAL,
+    STANDARD_SYSTEMS,
     bare,
     family,
     icd9_code,
     normalised,
     system_name,
+    undressed,
 )
 from phenoloom.vocab.tables import icd_codes
 
@@ -26,6 +28,7 @@ _SURELY_ICD, _SURELY_NOT = 0.8, 0.5
 _ONE_REVISION = 0.98
 # A SNOMED CT concept id ends in a partition (00 or 10) and a check digit.
 _SNOMED_SHAPE = r"^[1-9]\d{2,14}[01]0\d$"
+_PREFIX = r"^(?i)(ICD-?(?:9|10)(?:-?(?:CM|PCS))?|SNOMED(?:CT)?|CPT4?):"  # as in ICD9:250.00
 
 _raw = pl.col("code").str.strip_chars().str.to_uppercase()
 _system = pl.col("settled_system")
@@ -37,9 +40,12 @@ def settle(codes: pl.DataFrame, table: str, where: str) -> pl.DataFrame:
     A declared system wins, row by row. `where` names the file and column in a refusal.
     """
     codes = codes.cast({"system": pl.String, "code": pl.String})
-    names = {text: system_name(text, table) for text in codes["system"].drop_nulls().unique()}
+    stated = codes.select(pl.coalesce("system", pl.col("code").str.extract(_PREFIX))).to_series()
+    names = {text: system_name(text, table) for text in stated.drop_nulls().unique()}
     codes = codes.with_columns(
-        settled_system=pl.col("system").replace_strict(names, default=None, return_dtype=pl.String)
+        settled_system=stated.replace_strict(names, default=None, return_dtype=pl.String),
+        written="code",
+        code=undressed(pl.col("code").str.replace(_PREFIX, "")),
     )
     undeclared = codes.filter(_system.is_null()).select("code").drop_nulls().unique().sort("code")
     if undeclared.height:
@@ -52,7 +58,12 @@ def settle(codes: pl.DataFrame, table: str, where: str) -> pl.DataFrame:
     codes = codes.with_columns(settled_code=normalised(_system, pl.col("code"), table))
     codes = _restore_undotted_zeros(codes, table)
     longer = pl.col("settled_code").str.len_chars() > bare(pl.col("code")).str.len_chars()
-    return codes.with_columns(zeros_restored=family(_system).eq_missing("icd9") & longer)
+    local = ~_system.is_in(STANDARD_SYSTEMS)  # such codes stay as they were written
+    return codes.with_columns(
+        code="written",
+        settled_code=pl.when(local).then(pl.col("written").str.strip_chars()).otherwise("settled_code"),
+        zeros_restored=family(_system).eq_missing("icd9") & longer,
+    ).drop("written")
 
 
 def _listed(code: pl.Expr, table: str, revision: str, *, full: bool = False) -> pl.Expr:
