@@ -40,6 +40,22 @@ def test_a_forest_predicts_as_well_as_scikit_learns_and_has_no_small_leaf(data):
     assert not np.isin(forest.threshold[forest.left >= 0], np.delete(X, 2, axis=1)).any()
 
 
+def test_blurred_trees_give_no_count_of_cases_and_predict_as_well(data):
+    X, y = data
+    train = np.arange(len(y)) < 1500
+    exact = grow_forest(
+        Binned.of(X), y, 1.0 * train, np.random.default_rng(0), trees=30, min_leaf=11, tried=3
+    )
+    blurred, leaves = exact.blurred(11, shrinkage=22), exact.left < 0
+    cases, implied = ((30 * trees.value * trees.cover)[leaves] for trees in (exact, blurred))
+    few = cases < 10.5
+    assert np.mean(np.round(implied[few]) != np.round(cases[few])) > 0.5
+    assert implied.min() > 0  # or a leaf would say that none of its patients is a case
+    assert not blurred.value[~leaves].any()
+    before, after = (roc_auc_score(y[~train], trees.predict(X[~train])) for trees in (exact, blurred))
+    assert after > before - 0.01
+
+
 def test_a_rare_column_keeps_a_bin_and_sparse_input_changes_nothing(data):
     binned = Binned.of(sparse.csr_array(data[0]))
     np.testing.assert_array_equal(binned.codes, Binned.of(data[0]).codes)

@@ -38,6 +38,14 @@ def test_planted_sources_are_found_where_scikit_learn_finds_them(shape):
     assert recovery(FastICA(shape[2], random_state=0).fit(X).mixing_.T, ica.mixing_.T) > 0.999
 
 
+def test_many_light_tailed_sources_are_not_left_mixed():
+    """On so few rows, FastICA first settles with dozens of them in mixtures that look Gaussian."""
+    random = np.random.default_rng(1)
+    A = random.normal(size=(64, 128))
+    X = random.uniform(-2, 2, (3500, 64)) @ A + 0.3 * random.normal(size=(3500, 128))
+    assert recovery(A, ICA(64, random_state=0).fit(X).mixing_.T) > 0.98
+
+
 def test_sources_are_scaled_signed_ordered_and_add_up_to_the_data():
     X = mixture(3000, 9, 6, noise=0)[0] + 1e4
     ica = ICA(random_state=0).fit(X)

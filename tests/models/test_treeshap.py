@@ -61,6 +61,19 @@ def test_values_equal_shaps_on_deep_weighted_forests(data, kind):
     )
 
 
+def test_values_equal_shaps_on_a_tree_that_is_one_long_branch():
+    """Its polynomials are the hardest for a quadrature with fewer points than are exact."""
+    with warnings.catch_warnings(action="ignore"):
+        shap = pytest.importorskip("shap")
+    X = np.vstack([np.eye(30), np.zeros((30, 30))])
+    tree = DecisionTreeClassifier(random_state=0).fit(X, X.any(axis=1))
+    rows = np.vstack([X[:31], 1 - X[:31]])
+    assert tree.get_depth() == 30
+    np.testing.assert_allclose(
+        tree_shap(tree, rows), shap.TreeExplainer(tree).shap_values(rows)[..., 1], atol=1e-7
+    )
+
+
 def test_values_add_up_to_the_prediction_also_with_missing_values(data):
     X, y = data
     X = np.where(X > 1.5, np.nan, X)

@@ -12,9 +12,11 @@ from polars.testing import assert_frame_equal
 
 import phenoloom as ph
 from phenoloom.runtime.errors import InputError, Unsupported
+from phenoloom.settings.signatures import SignaturesSettings
 from phenoloom.settings.simulate import SimulateSettings
 from phenoloom.simulate.population import SIGNATURES_INDEX, SIGNATURES_OUTCOME, simulate
 from phenoloom.studies.pages import own_page
+from phenoloom.studies.signatures.cohort import study_cohort
 from phenoloom.studies.signatures.patient import patient_figure
 from tests.leaks import leaks
 from tests.planted_sources import planted, recovered
@@ -114,7 +116,7 @@ def test_nothing_leaks_and_names_stay_text(public, result, folder):
     assert set(AWKWARD.values()) <= set(public.tables["loadings"]["label"])
     assert "<b>x</b>" not in (folder / "out" / "report.html").read_text(encoding="utf-8")
     covers = [array for name, array in public.model.arrays.items() if name.endswith("cover")]
-    assert min(cover.min() for cover in covers) >= 11
+    assert all(cover.min() >= 11 and not (cover % 11).any() for cover in covers)
 
 
 def test_applied_to_its_test_patients_alone_the_model_gives_their_scores(public, result, data):
@@ -173,8 +175,7 @@ def test_apply_refuses_what_it_cannot_do(public, data):
     }
     with pytest.raises(InputError, match="shares too little"):
         ph.apply(public, other, quiet=True)
-    with pytest.raises(InputError, match="--recalibrate needs"):
-        ph.apply(public, tables, recalibrate=True, quiet=True)
+    assert "Recalibration" in ph.apply(public, tables, recalibrate=True, quiet=True).summary["left_out"]
     arrays = {
         name: each + 99 if name.endswith("feature") else each for name, each in public.model.arrays.items()
     }
@@ -192,16 +193,16 @@ def test_one_patients_figure_shows_their_scores(public, result, data):
     assert figure.svg.startswith("<svg")
 
 
-def test_test_patients_row_order_and_jobs_change_nothing_that_is_learned(small):
-    tables = small[0]
+def test_test_patients_row_order_jobs_and_an_outcome_change_no_source(small, tmp_path):
+    tables, labels, _ = small
     first = ph.signatures(tables, jobs=2, quiet=True)
     held = pl.col("patient_id").is_in(first.scores.filter(split="test")["patient_id"].implode())
     changed = {name: rows.reverse() for name, rows in tables.items()}
     changed["labs"] = changed["labs"].with_columns(
         value=pl.when(held).then(pl.col("value") * 1.1).otherwise("value")
     )
-    second = ph.signatures(changed, jobs=1, quiet=True)
-    assert first.metrics["factors"] == 2
+    second = ph.signatures(changed, jobs=1, labels=written(labels, tmp_path / "labels.csv"), **QUICK)
+    assert first.facts["patterns"] == 2
     assert_frame_equal(first.tables["loadings"], second.tables["loadings"], abs_tol=1e-4)
 
 
@@ -226,16 +227,18 @@ def test_the_papers_design_on_the_simulated_population(tmp_path):
         **QUICK,
     )
     truth = population.truth["source_expression"].select("patient_id", "index_date", true="label")
-    scores = found.scores.join(truth, on="patient_id")
+    scores = found.scores.filter("evaluated").join(truth, on="patient_id")
+    assert scores.height == found.summary["cohort"]["patients"] < found.scores.height == 900
+    assert found.scores.filter(~pl.col("evaluated"))["label"].is_null().all()
+    assert found.patients["attributions"]["patient_id"].equals(found.scores.filter("evaluated")["patient_id"])
     assert (scores["date"].dt.date() == scores["index_date"]).all()
     assert not (scores["label"] > scores["true"]).any()  # A cancer goes uncoded where death comes first.
     assert (scores["label"] == scores["true"]).mean() > 0.9
     assert found.tables["later_diagnoses"]["variable"][0] == "ccs:19"
 
-    applied = ph.apply(found, records, quiet=True)
-    assert applied.scores.height == 900
-    again = applied.scores.join(found.scores, on="patient_id", how="semi", maintain_order="left")
-    assert_frame_equal(again.select(SCORES, "label"), found.scores.select(SCORES, "label"), check_exact=True)
+    assert_frame_equal(
+        ph.apply(found, records, quiet=True).scores, found.scores.drop("split"), check_exact=True
+    )
     dry = ph.run(paper, data=records, index=SIGNATURES_INDEX, outcome=SIGNATURES_OUTCOME, dry_run=True)
     assert_frame_equal(dry.tables["attrition"], found.tables["attrition"])
 
@@ -249,6 +252,17 @@ def test_cohort_options_read_only_what_preceded_the_index_date(small, tmp_path):
     path = written(labels, tmp_path / "labels.csv")
     dry = ph.signatures(tables, labels=path, exclude="local:late", dry_run=True)
     assert dry.summary["cohort"]["patients"] == 250
+
+
+def test_a_split_by_time_holds_out_the_latest_with_or_without_a_label(small, tmp_path):
+    tables, labels, _ = small
+    people = tables["patients"].with_columns(pl.col("start_date") + pl.duration(days=pl.int_range(250)))
+    # The latest fifty have no label, so the test patients with one must come before them.
+    path = written(labels.head(200), tmp_path / "labels.csv")
+    chosen = SignaturesSettings(labels=path, split="time")
+    patients = study_cohort(ph.read(tables | {"patients": people}), chosen).records.patients.sort("start")
+    assert patients["split"].to_list() == ["train"] * 160 + ["test"] * 90
+    assert patients["evaluated"].to_list() == [True] * 200 + [False] * 50
 
 
 def test_a_source_that_is_one_patients_record_is_not_published(small):

@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from phenoloom.models.whitening import BLOCK_ROWS, Rows, stored
+from phenoloom.models.whitening import BLOCK_ROWS, Rows, paired_blocks, stored
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
@@ -22,6 +22,11 @@ _SAMPLE_TOLERANCE = 0.03  # a smaller change is lost in the sample's own error
 _MOMENTUM = 0.5
 _MANY_SOURCES = 32
 _PLAIN_STEPS = 8  # that few sources get before any momentum, which would only overshoot
+_PART_STEPS = 30  # for some of the sources among themselves
+# Fitted to Gaussian noise, a source's strength stays under this times sqrt(sources / rows).
+_CHANCE = 0.65
+_FEW_WEAK = 10  # fewer mix into nothing that looks Gaussian
+_CLEARLY = 1.3  # two fits to noise differ in strength by less
 # Weighs the two terms as negentropy does: sqrt((4 x 0.0063) / (3 x 0.0274)), from their orders
 # and what remains of their variances beyond a quadratic.
 _ODD_WEIGHT = 0.55
@@ -70,7 +75,7 @@ class Sample:
     rows: int
 
     def mean(self, total: Callable[[Array], Array]) -> Array:
-        parts = blocks(self.rows, BLOCK_ROWS)
+        parts = paired_blocks(self.rows)
         summed = sum_shards(lambda rows: total(self.store[rows]), parts, local=True, add=operator.iadd)
         return np.asarray(np.divide(summed, self.rows, dtype=np.float64))
 
@@ -78,8 +83,8 @@ class Sample:
     def whitener(self) -> Array:
         return inverse_root(self.mean(lambda block: block.T @ block), 0.01)
 
-    def step(self, rotation: Array, contrast: Contrast) -> Array:
-        """One update, w <- E[z g(w z)] - E[g'(w z)] w, with each row's sign kept.
+    def step(self, rotation: Array, contrast: Contrast) -> tuple[Array, Array]:
+        """One update, w <- E[z g(w z)] - E[g'(w z)] w, with each row's sign kept; and each row's strength.
 
         Several functions' updates are blended by how far each finds the source from Gaussian.
         """
@@ -93,13 +98,15 @@ class Sample:
         means = self.mean(moments)
         updates = means[..., :-1] @ self.whitener - means[..., -1:] * rotation
         along = (updates * rotation).sum(axis=2, keepdims=True) + 1e-100
-        return orthogonal((updates * (along / np.linalg.norm(along, axis=0))).sum(axis=0))
+        strength = np.linalg.norm(along, axis=0)
+        return orthogonal((updates * (along / strength)).sum(axis=0)), strength.ravel()
 
 
 @dataclass(frozen=True)
 class Solution:
     rotation: Array  # sources x components, orthogonal
     change: Array  # 1 - cosine of each source's last step
+    strength: Array  # the size of E[y g(y) - g'(y)], which is 0 for a Gaussian source
     steps: int
 
 
@@ -114,14 +121,14 @@ def iterate(sample: Sample, rotation: Array, contrast: Contrast, steps: int, tol
     previous, last_move, last_change, length = rotation, np.zeros_like(rotation), np.inf, 1.0
     taken = 0
     while True:
-        target, taken = sample.step(rotation, contrast), taken + 1
+        (target, strength), taken = sample.step(rotation, contrast), taken + 1
         move = target - rotation
         change = np.square(move).sum(axis=1) / 2
         if change.max() < tol or taken >= steps:
-            return Solution(target, change, taken)
+            return Solution(target, change, strength, taken)
         moving = change > max(tol / 4, change.max() / 30)
         if len(rotation) >= _MANY_SOURCES and 1 < moving.sum() <= 0.6 * len(rotation):
-            target[moving] = _among_themselves(sample, target[moving], contrast, min(steps, 30), tol)
+            target[moving] = _among_themselves(sample, target[moving], contrast, steps, tol).rotation
             rotation = target
         elif change.mean() > last_change / 3 and (taken > _PLAIN_STEPS or len(rotation) >= _MANY_SOURCES):
             turned_back = np.vdot(move, last_move) < -0.3 * np.linalg.norm(move) * np.linalg.norm(last_move)
@@ -130,12 +137,14 @@ def iterate(sample: Sample, rotation: Array, contrast: Contrast, steps: int, tol
         previous, rotation, last_move, last_change = rotation, target, move, change.mean()
 
 
-def _among_themselves(sample: Sample, sources: Array, contrast: Contrast, steps: int, tol: float) -> Array:
+def _among_themselves(sample: Sample, sources: Array, contrast: Contrast, steps: int, tol: float) -> Solution:
     """Turn some sources within the space that they span. A step costs the square of their share."""
     unmixing = (sources @ sample.whitener).T.astype(np.float32)
     with stored((sample.rows, len(sources)), lambda rows: sample.store[rows] @ unmixing, None) as store:
-        turned = iterate(Sample(store, sample.rows), np.eye(len(sources)), contrast, steps, tol)
-    return np.asarray(turned.rotation @ sources)
+        turned = iterate(
+            Sample(store, sample.rows), np.eye(len(sources)), contrast, min(steps, _PART_STEPS), tol
+        )
+    return replace(turned, rotation=turned.rotation @ sources)
 
 
 def _outermost(store: Rows, count: int) -> Array:
@@ -183,4 +192,25 @@ class Solver:
         stages = [(sample, kurtosis) for sample in self._samples[:1]]
         for sample, contrast in stages + [(sample, self._contrast) for sample in self._samples]:
             rotation = iterate(sample, rotation, contrast, _SAMPLE_STEPS, _SAMPLE_TOLERANCE).rotation
-        return iterate(self.everything, rotation, self._contrast, max_iter, tol)
+        fit = iterate(self.everything, rotation, self._contrast, max_iter, tol)
+        while fit.steps < max_iter and (freed := self._freed(fit, random, tol)) is not None:
+            later = iterate(self.everything, freed, self._contrast, max_iter - fit.steps, tol)
+            fit = replace(later, steps=fit.steps + later.steps)
+        return fit
+
+    def _freed(self, fit: Solution, random: np.random.Generator, tol: float) -> Array | None:
+        """A better rotation, where the sources that look Gaussian hide others.
+
+        A mixture of many light-tailed sources may by chance have heavy tails, and FastICA then settles there.
+        Once the rest are found, a fresh start has fewer to tell apart.
+        """
+        weak = fit.strength < _CHANCE * np.sqrt(len(fit.rotation) / self.everything.rows)
+        if weak.sum() < _FEW_WEAK:
+            return None
+        start = orthogonal(random.standard_normal((weak.sum(), weak.sum()))) @ fit.rotation[weak]
+        again = _among_themselves(self.everything, start, self._contrast, _PART_STEPS, tol)
+        if np.linalg.norm(again.strength) < _CLEARLY * np.linalg.norm(fit.strength[weak]):
+            return None
+        rotation = fit.rotation.copy()
+        rotation[weak] = again.rotation
+        return rotation

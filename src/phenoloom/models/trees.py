@@ -1,6 +1,6 @@
 """Decision trees as plain arrays, which can be saved and scored without the library that grew them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -39,6 +39,31 @@ class Trees:
         return Trees(
             **{name: array[: count if name == "size" else nodes] for name, array in self.arrays().items()}
         )
+
+    def levels(self) -> Iterator[tuple[Array, Array]]:
+        """From the roots down: the nodes that split, and their children as a left and a right row."""
+        nodes = roots = np.cumsum(self.size) - self.size
+        root = np.repeat(roots, self.size)
+        while len(parents := nodes[self.left[nodes] != LEAF]):
+            children = root[parents] + np.array([self.left[parents], self.right[parents]])
+            yield parents, children
+            nodes = children.ravel()
+
+    def blurred(self, step: int, shrinkage: float = 0) -> "Trees":
+        """Nearly the same trees, in which no node's value and cover give its number of cases.
+
+        A split's effect is shrunk by cover / (cover + shrinkage) (Agarwal et al., 2022), so that a leaf blends
+        its ancestors. Only leaves keep a value, of five binary digits, and their covers are multiples of `step`.
+        """
+        levels, value = list(self.levels()), self.value.copy()
+        for parents, children in levels if shrinkage else ():
+            kept = self.cover[parents] / (self.cover[parents] + shrinkage)
+            value[children] = value[parents] + kept * (self.value[children] - self.value[parents])
+        cover = step * np.maximum(1, np.round(self.cover / step))
+        for parents, children in reversed(levels):
+            cover[parents], value[parents] = cover[children].sum(axis=0), 0
+        digits, exponent = np.frexp(value)
+        return replace(self, cover=cover, value=np.ldexp(np.round(32 * digits) / 32, exponent))
 
     def predict(self, X: Array) -> Array:
         totals = np.zeros(len(X))

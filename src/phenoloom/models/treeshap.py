@@ -1,4 +1,4 @@
-"""Exact path-dependent SHAP values of tree ensembles (Lundberg et al., 2020), by quadrature.
+"""Path-dependent SHAP values of tree ensembles (Lundberg et al., 2020), by quadrature.
 
 For feature j on the path to a leaf, let z be the share of training rows that the splits on j let through,
 let o be 1 where the row passes them all and else 0, and write F_j(t) = (1 - t) z + t o. The leaf gives j
@@ -6,13 +6,15 @@ let o be 1 where the row passes them all and else 0, and write F_j(t) = (1 - t) 
     value * integral from 0 to 1 of (o - z) / F_j(t) * product of F_i(t) over the path's features.
 
 The integrand is a polynomial of degree below the number of features on the path, so Gauss-Legendre
-quadrature on half as many points is exact. Products go down the tree and their sums come back up, so a node
-costs one pass each way over points x rows, and the loops over rows vectorise.
+quadrature on half as many points is exact, and on somewhat fewer its error has a tiny bound. Products go down
+the tree and their sums come back up, so a node costs one pass each way over points x rows, and the loops over
+rows vectorise.
 """
 
 from typing import Any
 
 import numpy as np
+from scipy.special import beta
 from sklearn.utils import check_array
 
 from phenoloom.models.trees import LEAF, Trees, from_forest, goes_left
@@ -23,6 +25,7 @@ from phenoloom.runtime.shards import blocks, map_shards
 
 # Enough rows to pay for a node's scalar work, and few enough for a node's sums to stay in the cache.
 _BLOCK_ROWS = 256
+_TOLERANCE = 1e-9  # the bound on any value's error, as a share of the largest leaf of each tree, added up
 
 
 def tree_shap(forest: Any, X: Any) -> Array:
@@ -38,8 +41,8 @@ def tree_shap(forest: Any, X: Any) -> Array:
     features = X.shape[1]
     if getattr(forest, "n_features_in_", features) != features or not trees.is_sound(features):
         raise InputError(f"X has {features} columns, which is not what the forest was fitted on.")
-    depth, degree = _longest_path(trees)
-    points, weights = np.polynomial.legendre.leggauss(max(1, (degree + 1) // 2))
+    depth, distinct = _paths(trees)
+    points, weights = _quadrature(trees, distinct)
     nodes = (
         *(trees.size, trees.left, trees.right, trees.feature),
         *(trees.threshold, trees.missing_left, trees.cover, trees.value),
@@ -49,26 +52,46 @@ def tree_shap(forest: Any, X: Any) -> Array:
     def explain(rows: slice) -> None:
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
         shares = np.zeros(block.shape[::-1])
-        _add_shares(block.T.copy(), *nodes, depth, (points + 1) / 2, weights / 2, shares)
+        _add_shares(block.T.copy(), *nodes, depth, points, weights, shares)
         values[rows] = shares.T
 
     map_shards(explain, blocks(X.shape[0], _BLOCK_ROWS), "Attribution", local=True)
     return values
 
 
-def _longest_path(trees: Trees) -> tuple[int, int]:
-    """The most splits on any path, and the most distinct features."""
-    root = np.repeat(np.cumsum(trees.size) - trees.size, trees.size)
-    level, depth, most = np.unique(root), 0, 0
-    used = np.zeros((len(level), 0), np.int32)  # the features above each node of the level
-    distinct = np.zeros(len(level), np.int32)
-    while (inner := trees.left[level] != LEAF).any():
-        level, used, split = level[inner], used[inner], trees.feature[level[inner], None]
-        distinct = np.tile(distinct[inner] + (used != split).all(axis=1), 2)
-        used = np.tile(np.hstack([used, split]), (2, 1))
-        level = np.concatenate([root[level] + trees.left[level], root[level] + trees.right[level]])
-        depth, most = depth + 1, max(most, int(distinct.max()))
-    return depth, most
+def _paths(trees: Trees) -> tuple[int, Array]:
+    """The most splits on any path, and the number of distinct features above each node."""
+    depth, distinct = 0, np.zeros(len(trees.left), np.int32)
+    used = np.zeros(
+        (np.count_nonzero(trees.left[np.cumsum(trees.size) - trees.size] != LEAF), 0), np.int32
+    )  # the features above each parent
+    for parents, children in trees.levels():
+        split = trees.feature[parents, None]
+        depth, distinct[children] = depth + 1, distinct[parents] + (used != split).all(axis=1)
+        used = np.tile(np.hstack([used, split]), (2, 1))[trees.left[children.ravel()] != LEAF]
+    return depth, distinct
+
+
+def _quadrature(trees: Trees, distinct: Array) -> tuple[Array, Array]:
+    """The fewest Gauss-Legendre points on 0 to 1 that keep within the tolerance, and their weights.
+
+    With d features on a leaf's path, its integrand is a sum of terms t^a (1 - t)^b with a + b < d, whose
+    coefficients add up to 1 at most. So its error is at most that of the worst term. Few leaves are deep.
+    """
+    sizes = np.abs(trees.value) * (trees.left == LEAF)
+    allowed = _TOLERANCE * np.maximum.reduceat(sizes, np.cumsum(trees.size) - trees.size).sum()
+    by_degree = np.bincount(distinct, sizes, minlength=2)[1:]
+    powers = np.arange(len(by_degree))
+    exact, degree = beta(powers[:, None] + 1, powers + 1), powers[:, None] + powers
+    for count in range(1, len(powers) // 2 + 2):
+        points, weights = np.polynomial.legendre.leggauss(count)
+        points, weights = (points + 1) / 2, weights / 2
+        errors = np.abs((weights * points ** powers[:, None]) @ (1 - points[:, None]) ** powers - exact)
+        worst = np.zeros(2 * len(powers))
+        np.maximum.at(worst, degree, errors)
+        if by_degree @ np.maximum.accumulate(worst)[powers] <= allowed:
+            break
+    return points, weights
 
 
 @kernel
@@ -142,12 +165,13 @@ def _descend(
     product: Array, below: Array, passes: Array, through: Array, level: int, before: int, points: Array
 ) -> None:
     now, then, parent, child = passes[level], passes[before], product[level - 1], product[level]
+    sums = below[level]
     for point in range(len(points)):
         both, one, neither = _ratios(points[point], through[level], through[before])
         for row in range(len(now)):
             ratio = neither + then[row] * (one - neither) + now[row] * (both - one)
             child[point, row] = parent[point, row] * ratio
-    below[level].fill(0.0)
+            sums[point, row] = 0.0
 
 
 @kernel

@@ -1,5 +1,6 @@
 """Principal components of a dense or sparse matrix, and its whitened form, a block of rows at a time."""
 
+import math
 import operator
 import tempfile
 from collections.abc import Callable, Iterator
@@ -38,6 +39,11 @@ class Spectrum:
     axes: Array  # in the precision that they need
 
 
+def paired_blocks(rows: int, most: int = BLOCK_ROWS) -> list[slice]:
+    """One block, or an even number of equal ones: where they are few, an odd one would leave threads idle."""
+    return blocks(rows, most if rows <= most else math.ceil(rows / (2 * math.ceil(rows / most / 2))))
+
+
 def _centred(X: Any, rows: slice | Array, mean: Array, precision: DTypeLike) -> Array:
     block = X[rows].toarray() if sparse.issparse(X) else X[rows]
     # Subtract before rounding to `precision`, or a large mean would swallow the variation.
@@ -66,7 +72,7 @@ def covariance(X: Any, mean: Array, precision: DTypeLike = np.float32, chosen: A
             return block.T @ block
 
     # The product is columns x columns, so longer blocks spend less on handling it.
-    parts = blocks(count, max(BLOCK_ROWS, X.shape[1] // 2))
+    parts = paired_blocks(count, max(BLOCK_ROWS, X.shape[1] // 2))
     total: Array = sum_shards(scatter, parts, "Covariance", local=True, add=operator.iadd)
     total /= count
     return total
@@ -123,7 +129,8 @@ def _decompose(X: Any, chosen: Array | None, mean: Array, needed: int) -> Spectr
 
 def spectrum(X: Any, needed: int, order: Array) -> Spectrum:
     """The principal components, from the first rows in `order` where those already fix the leading ones."""
-    mean, rows = column_means(X), 4 * max(X.shape[1], 1024)
+    # The covariance of so many rows costs as much as its decomposition, which too few rows would repeat.
+    mean, rows = column_means(X), max(6 * X.shape[1], 2 * BLOCK_ROWS)
     while 2 * rows <= X.shape[0] and 2 * needed <= X.shape[1] and not _is_wide_and_sparse(X):
         sampled = _decompose(X, order[:rows], mean, needed)
         if len(sampled.variances) < needed:

@@ -9,7 +9,6 @@ from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.labels import with_labels
 from phenoloom.cohorts.outcome_window import IndexDesign
-from phenoloom.evaluate.calibration import log_odds
 from phenoloom.features.demographics import demographics
 from phenoloom.features.series import cut_at_end
 from phenoloom.records.schema import TIME
@@ -21,7 +20,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import add_prediction, recalibrate
+from phenoloom.studies.parts.prediction import add_prediction, recalibrated
 from phenoloom.studies.signatures.attribution import add_attribution
 from phenoloom.studies.signatures.cohort import (
     DATE,
@@ -29,6 +28,7 @@ from phenoloom.studies.signatures.cohort import (
     last_day,
     outcome_name,
     require_dated_events,
+    with_outcomes,
 )
 from phenoloom.studies.signatures.model import OutcomeModel, SignatureModel, predictors
 
@@ -43,17 +43,11 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         with_dates(Cohort.of(records).by_description(settings), design, settings), settings
     )
     draft.attrition(cohort.attrition)
-    known = cut_at_end(cohort.records, DATE)
-    if settings.labels is not None:
-        known = known.with_columns(pl.lit(1.0).alias("weight"))
-    elif design is not None and model.outcome is not None:
+    dated = cohort.records
+    if model.outcome is not None and (design is not None or settings.labels is not None):
         with draft.part("Validation"):
-            at_risk = design.at_risk(cohort, last_day(records, settings))
-            patients = at_risk.records.patients
-            labelled = patients.select("key").hstack(design.labelled(patients))
-            known = known.with_columns(
-                *known.patients.select("key").join(labelled, "key", "left", maintain_order="left").drop("key")
-            )
+            dated, _ = with_outcomes(cohort, design, design and last_day(records, settings))
+    known = cut_at_end(dated, DATE)
     scored = model.score(known)
     _add_drift(draft, model, scored.tally, len(known))
     draft.metrics["factors"] = model.sources.count
@@ -65,15 +59,12 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         )
     if model.outcome is not None:
         add_attribution(draft, scored)
-        if "label" in scored.scores.columns:
+        if "evaluated" in scored.scores.columns:
             _validate(draft, model.outcome, known, settings)
     elif settings.labels is not None:
         draft.leave_out("Validation", "The study had no outcome, so its model predicts none.")
-    if settings.recalibrate and "risk_recalibrated" not in draft.patients["scores"].columns:
-        raise InputError(
-            "--recalibrate needs a model of an outcome, and patients here with and without it. Give them with "
-            "--labels, or leave --recalibrate out."
-        )
+    if settings.recalibrate and "evaluated" not in scored.scores.columns:
+        draft.leave_out("Recalibration", "It needs a model of an outcome, and outcomes here: see --labels.")
     return draft
 
 
@@ -113,13 +104,10 @@ def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: Apply
     people = (
         demographics(known.patients, pl.col("cutoff")).filter(labelled).hstack(rows.select("label", "weight"))
     )
-    label, weight, *risks = (
-        column.to_numpy() for column in rows.select("label", "weight", "risk", "risk_baseline", "risk_floor")
-    )
+    risks = (column.to_numpy() for column in rows.select("risk", "risk_baseline", "risk_floor"))
     add_prediction(draft, people, predictors(model, *risks))
-    if settings.recalibrate and rows["label"].n_unique() == 2:
-        local = recalibrate(draft, label, risks[0], weight).risk(log_odds(scores["risk"].to_numpy()))
-        draft.patients["scores"] = scores.with_columns(risk_recalibrated=local)
+    if settings.recalibrate:
+        draft.patients["scores"] = recalibrated(draft, scores, rows)
 
 
 def _means(tally: Array) -> tuple[Array, Array]:

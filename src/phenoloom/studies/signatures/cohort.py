@@ -16,17 +16,20 @@ from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.cohort import CohortSettings
 from phenoloom.settings.signatures import SignaturesSettings
 
-DATE = pl.col("date")
+DATE, EVALUATED = pl.col("date"), pl.col("evaluated")
 
 
 @dataclass(frozen=True)
 class StudyCohort:
-    """Neither set is cut. The evaluation set is a part of the discovery set, with the same `split`."""
+    """With an outcome, the patients have `date`, `label`, `weight` and `evaluated`. They are not cut."""
 
-    discovery: Records
-    evaluation: Records | None  # with `date`, `label` and `weight`
+    records: Records
     design: IndexDesign | None
     attrition: tuple[Step, ...]
+
+    @property
+    def evaluation(self) -> Records | None:
+        return self.records.keep(EVALUATED) if "evaluated" in self.records.patients.columns else None
 
 
 def study_cohort(records: Records, settings: SignaturesSettings) -> StudyCohort:
@@ -38,27 +41,37 @@ def study_cohort(records: Records, settings: SignaturesSettings) -> StudyCohort:
         cohort = with_labels(cohort, settings.labels, settings)
     else:
         cohort = cohort.by_events(settings)
-        return StudyCohort(with_splits(cohort.records, settings), None, None, cohort.attrition)
+        return StudyCohort(with_splits(cohort.records, settings), None, cohort.attrition)
 
     cohort = by_earlier_events(cohort, settings)
-    discovery = with_splits(cohort.records, settings)
-    cohort = replace(cohort, records=discovery)
-    if design is not None:
-        cohort = design.at_risk(cohort, last_day(records, settings))
-        evaluation = cohort.records.with_columns(*design.labelled(cohort.records.patients))
-    else:
-        cohort = cohort.require("Has a label", pl.col("label").is_not_null())
-        evaluation = cohort.records.with_columns(pl.lit(1.0).alias("weight"))
+    records, attrition = with_outcomes(cohort, design, design and last_day(records, settings))
+    records = with_splits(records, settings)
     if settings.split == "time":
         # The latest of all patients seldom have a whole window, so hold out the latest of those who do.
-        evaluation = with_splits(evaluation, settings)
-        held = evaluation.patients.filter(split="test")["start"].min()
-        inside = dict(evaluation.patients.select("key", "split").rows())
-        outside = pl.when(pl.col("start") >= held).then(pl.lit("test")).otherwise(pl.lit("train"))
-        discovery = discovery.with_columns(
-            pl.col("key").replace_strict(inside, default=outside).alias("split")
+        evaluation = with_splits(records.keep(EVALUATED), settings).patients
+        held = evaluation.filter(split="test")
+        later = ~EVALUATED & (pl.col("start") >= held["start"].min())
+        is_test = later | pl.col("key").is_in(held["key"].implode())
+        records = records.with_columns(
+            pl.when(is_test).then(pl.lit("test")).otherwise(pl.lit("train")).alias("split")
         )
-    return StudyCohort(discovery, evaluation, design, cohort.attrition)
+    return StudyCohort(records, design, attrition)
+
+
+def with_outcomes(
+    cohort: Cohort, design: IndexDesign | None, end_of_data: datetime | None
+) -> tuple[Records, tuple[Step, ...]]:
+    """Everyone, with who is `evaluated` and their `label` and `weight`; and the attrition down to those."""
+    if design is None:
+        inside = cohort.require("Has a label", pl.col("label").is_not_null())
+        outcomes = inside.records.patients.select("label", weight=1.0)
+    else:
+        inside = design.at_risk(cohort, end_of_data)
+        outcomes = design.labelled(inside.records.patients)
+    outcomes = outcomes.with_columns(inside.records.patients["key"], evaluated=True)
+    everyone = cohort.records.patients.select("key").join(outcomes, "key", "left", maintain_order="left")
+    records = cohort.records.with_columns(*everyone.select("label", "weight", EVALUATED.fill_null(False)))
+    return records, inside.attrition
 
 
 def require_dated_events(records: Records) -> None:

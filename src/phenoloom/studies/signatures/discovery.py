@@ -105,8 +105,8 @@ def _how_many(found: DiscoverySet, settings: SignaturesSettings) -> tuple[int, i
     if settings.sources != "auto":
         return settings.sources, count.patterns
     wanted, labs = count.components, np.flatnonzero((found.curves.variables["kind"] == "lab").to_numpy())
-    if len(labs) and (settings.labels or settings.outcome):
-        # Attribution assumes that the sources are complete. A code's own variation is mostly the noise of
+    if len(labs):
+        # The sources should be complete. A code's own variation is mostly the noise of
         # counting, but a lab's is physiology that no other variable may show.
         wanted = max(wanted, count_sources(independent[:, labs], settings.seed).complete)
     return max(2, min(wanted, patients // AMPLE_PATIENTS)), count.patterns

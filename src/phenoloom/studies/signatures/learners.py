@@ -117,6 +117,7 @@ class _Problem:
             trees = grow_forest(
                 self.binned, self.label, self.weight * used, random, trees=TREES, min_leaf=leaf, tried=tried
             )
+            trees = trees.blurred(self.min_cell, shrinkage=2 * leaf)
             yield f"{tried} columns a split, leaves of {leaf} or more", Fit(learner, trees)
         elif learner == BOOSTING:
             parameters = boosting_parameters(
@@ -131,7 +132,8 @@ class _Problem:
                 max_bin=63,
             )
             data = lightgbm().Dataset(for_lightgbm(self.X[rows]), label, weight=weight)
-            trees = from_booster(lightgbm().train(parameters, data, _ROUNDS[:steps][-1]), self.min_cell)
+            booster = lightgbm().train(parameters, data, _ROUNDS[:steps][-1])
+            trees = from_booster(booster, self.min_cell).blurred(self.min_cell)
             for rounds in _ROUNDS[:steps]:
                 yield f"{rounds} trees of {_LEAVES[choice]} leaves", Fit(learner, trees.first(rounds))
         else:

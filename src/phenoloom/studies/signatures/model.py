@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,20 +91,21 @@ class SignatureModel:
     # For each variable: saved_share, saved_mean and saved_sd among the study's patients, for drift.
     usual: Mapping[str, list[float | None]] = field(default_factory=dict)
 
-    def score(self, records: Records) -> Scored:
-        """Each patient of cut records, at their cut-off."""
-        scores, attributions, tallies = zip(*records.map(self._score, "Scoring patients"), strict=True)
+    def score(self, records: Records, explained: pl.Expr | None = None) -> Scored:
+        """Each patient of cut records, at their cut-off; attributions for all, or for those `explained`."""
+        score = partial(self._score, explained=explained)
+        scores, attributions, tallies = zip(*records.map(score, "Scoring patients"), strict=True)
         attributed = pl.concat(attributions) if self.outcome else None
         return Scored(pl.concat(scores), attributed, np.sum(tallies, axis=0))
 
-    def _score(self, shard: Shard) -> Scored:
+    def _score(self, shard: Shard, explained: pl.Expr | None) -> Scored:
         patients, (sections, summaries) = shard.patients, self.sources.read(shard)
         expressions = self.sources.expressions(sections)
         who = patients.select("patient_id", date="cutoff")
         scores = who.hstack(patients.select("^split$").get_columns()).hstack(factor_columns(expressions))
         # Such a patient has the expressions of someone in whom nothing was ever seen.
         scores = scores.with_columns(no_events=pl.Series(has_events(summaries).sum(axis=1) == 0))
-        scores = scores.hstack(patients.select("^label$", "^weight$").get_columns())
+        scores = scores.hstack(patients.select("^evaluated$", "^label$", "^weight$").get_columns())
         if self.outcome is None:
             return Scored(scores, None, tally(summaries))
         scores = scores.with_columns(
@@ -112,6 +113,9 @@ class SignatureModel:
             risk_baseline=pl.Series(self.outcome.best(RAW).risk(sections)),
             risk_floor=pl.Series(self.outcome.floor.risk(demographics(patients, pl.col("cutoff")))),
         )
+        if explained is not None:
+            chosen = patients.select(explained).to_series()
+            who, expressions = who.filter(chosen), expressions[chosen.to_numpy()]
         attributions = factor_columns(self.outcome.forest.fit.attributions(expressions).astype(np.float32))
         return Scored(scores, who.hstack(attributions), tally(summaries))
 

@@ -8,7 +8,7 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.evaluate.baselines import Floor, ceiling_risk
-from phenoloom.evaluate.discrimination import Outcomes, auc, auc_difference
+from phenoloom.evaluate.discrimination import Outcomes
 from phenoloom.features.demographics import demographics
 from phenoloom.records.store import Records
 from phenoloom.results.draft import Draft
@@ -16,7 +16,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.progress import step
 from phenoloom.settings.signatures import SignaturesSettings
-from phenoloom.studies.parts.prediction import CEILING, Predictor, add_prediction
+from phenoloom.studies.parts.prediction import CEILING, Predictor, add_prediction, public_auc, public_gain
 from phenoloom.studies.signatures.learners import FOREST, LEARNERS, Tuned, for_lightgbm, tune
 from phenoloom.studies.signatures.model import RAW, SOURCES, OutcomeModel, Sources, predictors
 
@@ -96,13 +96,13 @@ def _add_models(draft: Draft, tuned: Mapping[str, Mapping[str, Tuned]], data: _L
     outcomes, rows = Outcomes.of(label, weight), []
     for learner in LEARNERS:
         scores = {inputs: tuned[inputs][learner].model.fit.score(X) for inputs, X in test.items()}
-        gain, p = auc_difference(outcomes, scores[SOURCES], scores[RAW])
+        gain, p = public_gain(outcomes, scores[SOURCES], scores[RAW], draft.min_cell)
         for inputs, X in test.items():
             each = tuned[inputs][learner]
-            seeds = [auc(outcomes, fit.score(X)).value for fit in each.seeds]
+            seeds = [public_auc(outcomes, fit.score(X), draft.min_cell).value for fit in each.seeds]
             rows.append(
                 {"learner": learner, "inputs": inputs, "setting": each.setting, "cv_auc": each.cv_auc}
-                | auc(outcomes, scores[inputs]).columns("auc")
+                | public_auc(outcomes, scores[inputs], draft.min_cell).columns("auc")
                 | {"seed_low": min(seeds), "seed_high": max(seeds)}
                 | (gain.columns("gain") | {"p": p} if inputs == SOURCES else {})
             )

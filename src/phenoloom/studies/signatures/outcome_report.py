@@ -45,7 +45,7 @@ def attribution_finding(result: ResultData) -> Finding | None:
         for row in leading.iter_rows(named=True)
     ]
     return Finding(
-        f"Averaged over all patients, the most risk is attributed to {'; then '.join(claims)}. "
+        f"Averaged over patients, the most risk is attributed to {'; then '.join(claims)}. "
         "Attribution is not proof of cause."
     )
 
@@ -199,5 +199,5 @@ def outcome_methods(result: ResultData) -> list[str]:
         f"on the sources and on the raw variables, and averaged over {counted(settings['repeats'], 'seed')}. "
         f"The best ({chosen}) were calibrated on their cross-validated scores. Attribution is the forest's "
         "path-dependent SHAP value; positive and negative values were summed apart, and divided by the number "
-        "of all patients."
+        "of all patients in the outcome analysis."
     ]

@@ -48,8 +48,8 @@ def add_reference(draft: Draft, causes: dict[str, CodeSet], sources: Sources) ->
             for variable in codes[table].filter(cause.matches(table, codes[table]))["variable"]
         ]
         columns = variables["variable"].is_in(listed).to_numpy()
-        factors: list[int | None] = (1 + np.flatnonzero(strong[columns].any(axis=0))).tolist()
-        rows += [(name, bool(columns.any()), factor) for factor in factors or [None]]
+        factors = (1 + np.flatnonzero(strong[columns].any(axis=0))).tolist()
+        rows += [(name, bool(columns.any()), factor) for factor in factors or (None,)]
     schema = {"name": pl.String, "in_model": pl.Boolean, "factor": pl.Int64}
     matched = draft.table("reference", pl.DataFrame(rows, schema, orient="row")).drop_nulls("factor")
     found = matched["name"].n_unique()

@@ -211,11 +211,7 @@ def _methods(result: ResultData) -> str:
     ]
     chosen = ""
     if settings["sources"] == "auto":
-        labs = (
-            " and to keep 95% of the labs' variance"
-            if facts.get("outcome") and "lab" in facts["variables"]
-            else ""
-        )
+        labs = " and to keep 95% of the labs' variance" if "lab" in facts["variables"] else ""
         chosen = f", enough to hold the {counted(facts['patterns'], 'pattern')} that parallel analysis found{labs},"
     contrast = "log-cosh" if settings["contrast"] == "logcosh" else "log-cosh with a term for skew"
     return (

@@ -20,7 +20,13 @@ from phenoloom.studies.parts.tracking import TRACKS, add_tracking
 from phenoloom.studies.signatures.applying import usual_values
 from phenoloom.studies.signatures.attribution import add_attribution, add_binned, add_later_diagnoses
 from phenoloom.studies.signatures.catalogue import add_catalogue
-from phenoloom.studies.signatures.cohort import DATE, outcome_name, require_both_labels, study_cohort
+from phenoloom.studies.signatures.cohort import (
+    DATE,
+    EVALUATED,
+    outcome_name,
+    require_both_labels,
+    study_cohort,
+)
 from phenoloom.studies.signatures.discovery import (
     AMPLE_PATIENTS,
     RECURS,
@@ -48,14 +54,14 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
     cohort = study_cohort(records, settings)
     draft = Draft("signatures", settings, records)
     draft.attrition(cohort.attrition)
-    if cohort.evaluation is not None:
-        require_both_labels(cohort.evaluation)
-    whole = cut_at_end(cohort.discovery)
+    if (evaluation := cohort.evaluation) is not None:
+        require_both_labels(evaluation)
+    whole = cut_at_end(cohort.records)
     training = whole.keep(pl.col("split") == "train").keep(_FIRST < MOST_TRAINING)
     require_patients(len(training), settings)
 
     step("Reading curves at random times")
-    sampled = fit_curves(cohort.discovery, training, settings)
+    sampled = fit_curves(cohort.records, training, settings)
     found = discover_sources(sampled, settings)
     _describe(draft, sampled, found, training)
     _explain_fit(draft, sampled, found, len(training))
@@ -63,17 +69,20 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
         add_reference(draft, causes, found.sources)
 
     model, studied = SignatureModel(found.sources, design=cohort.design), whole
-    if cohort.evaluation is not None:
-        studied = cut_at_end(cohort.evaluation, DATE)
+    if evaluation is not None:
+        studied = cut_at_end(cohort.records, DATE)
         draft.facts["outcome"] = outcome_name(cohort.design)
         with draft.part("Prediction and attribution"):
-            model = replace(model, outcome=fit_outcome(draft, studied, found.sources, settings))
+            model = replace(
+                model, outcome=fit_outcome(draft, studied.keep(EVALUATED), found.sources, settings)
+            )
         draft.metrics = {"auc": None, "auc_baseline": None} | draft.metrics
-    scored = model.score(studied)
+    scored = model.score(studied, explained=EVALUATED)
     draft.patients["scores"] = scored.scores
-    if cohort.evaluation is not None and model.outcome is not None:
-        raising = add_binned(draft, scored, add_attribution(draft, scored))
-        add_later_diagnoses(draft, cohort.evaluation, raising, found.sources.curves, settings.outcome_days[1])
+    if evaluation is not None and model.outcome is not None:
+        evaluated = scored._replace(scores=scored.scores.filter(EVALUATED))
+        raising = add_binned(draft, evaluated, add_attribution(draft, evaluated))
+        add_later_diagnoses(draft, evaluation, raising, found.sources.curves, settings.outcome_days[1])
     draft.model = replace(model, usual=usual_values(scored.tally, len(studied), settings.min_cell)).saved()
     return draft
 
