@@ -56,14 +56,14 @@ def _course(result: ResultData) -> Figure | None:
     course = result.tables["course"].with_columns(row=pl.format("{} · {}", "subgroup", "label"))
     own = course.select("row", when=pl.col("quarter").replace_strict(_QUARTERS), share="at_least")
     others = course.group_by("row", maintain_order=True).agg(share=pl.col("elsewhere_at_least").mean())
-    cells = pl.concat([own, others.with_columns(when=pl.lit("Others"))], how="diagonal")
+    cells = pl.concat([own, others.with_columns(when=pl.lit("Other patients"))], how="diagonal")
     title = "Patients with it"
     chart = heatmap(cells, "row", "when", "share", title, format=".0%", column_title="Quarter of the stay")
     caption = (
         "Each row is a result or drug that sets a subgroup apart, behind the subgroup's number. At least this "
-        "share of its patients had it in each quarter of their stay, up to its last event. The last column is "
-        "the mean quarter of all other patients. Shares are rounded down, and further where very few had it, or "
-        "very few did not."
+        "share of its patients had it in each quarter of their stay, up to its last event. The last column gives "
+        "all other patients, averaged over the quarters. Shares are rounded down, and further where very few had "
+        "it, or very few did not."
     )
     return Figure("course", "What is typical of each subgroup, over the course of a stay", chart, caption)
 
@@ -146,11 +146,13 @@ def _choice(tried: pl.DataFrame) -> list[Block]:
     scores = named.unpivot(list(ELBOW), index=["design", "size"]).drop_nulls("value")
     if scores["size"].n_unique() < 2:
         return [table]
+    chosen = named.filter("chosen").row(0, named=True)
     scores = scores.with_columns(pl.col("variable").str.to_titlecase())
     chart = lines(scores, "size", "value", "Numbers in a vector", "Score", series="design", panel="variable")
     caption = (
         f"{meaning} Of the settings within {ELBOW['informativeness']} of the best informativeness, the shortest "
-        f"vector within {ELBOW['conformity']} of their best conformity was taken."
+        f"vector within {ELBOW['conformity']} of their best conformity was taken: {chosen['design']}, with "
+        f"{chosen['size']} numbers."
     )
     return [Figure("elbow", "Choosing the mode, window and size", chart, caption), table]
 

@@ -106,7 +106,7 @@ def methods(result: ResultData) -> list[str]:
         "a vector, and the longest tenth were shortened to one length. Settings that were not fixed beforehand "
         "were chosen in the training patients, at the elbow of conformity (adjusted mutual information between lab "
         "tests and clusters of their tokens) and informativeness. Ridge, logistic and one-vs-one linear support "
-        f"vector probes were scored over {repeats} 80/20 splits of training patients."
+        f"vector probes were scored on {repeats} random fifths of the training patients."
     ]
     if "subgroups" in result.tables:
         paragraphs.append(

@@ -55,6 +55,7 @@ def add_subgroups(
     doubts = [doubt] if doubt else _doubts(best)
     draft.metrics |= {"subgroups": best.k, "stable": not doubts}
     draft.facts["subgroups"] = {"doubts": doubts, "jaccard": best.jaccard, "separation": best.separation}
+    draft.facts["subgroups"] |= {"of_shares": best.of_shares, "distinct": best.distinct}
     draft.names.setdefault("subgroup", dict.fromkeys(range(1, best.k + 1), ""))
     if doubts:
         draft.warn(f"The subgroups are not stable: {listing(doubts)}. They only slice a continuum.")
@@ -69,9 +70,10 @@ def _doubts(best: Candidate) -> list[str]:
     checks = {
         "one of them is too small to describe": best.large_enough,
         "they change when the patients are resampled": best.recurs,
-        "they are no tighter than the slices of one cloud without groups": best.beats_null,
-        "nothing marks a border between some of them": best.separation != "continuum" or not best.beats_null,
     }
+    if not best.of_shares:
+        checks["they are no tighter than the slices of one cloud without groups"] = best.beats_null
+        checks["nothing marks a border between some of them"] = best.distinct or not best.beats_null
     return [doubt for doubt, passed in checks.items() if not passed]
 
 
@@ -82,6 +84,16 @@ def subgroups_finding(result: ResultData) -> Finding:
             f"No stable subgroups were found. The {k} shown only slice a continuum: "
             f"{listing(facts['doubts'])}.",
             "caution",
+        )
+    if facts["of_shares"]:
+        borders = (
+            " Patients mix the topics by degrees, so nothing marks a border between some of the subgroups."
+        )
+        return Finding(
+            f"There are {k} stable subgroups: they recur when the patients are resampled (lowest Jaccard index "
+            f"{facts['jaccard']:.2f}), and rest on topics that recur."
+            + ("" if facts["distinct"] else borders),
+            "good",
         )
     overlap = (
         " They overlap with no gap between them, so patients near a border could belong to either side, and an "
@@ -129,6 +141,10 @@ def subgroups_section(result: ResultData, *more: Block | None) -> Section | None
         "separate or overlapping groups, rather than of a continuum? The silhouette runs from 0 (no space "
         "between clusters) to 1."
     )
+    if result.facts["subgroups"]["of_shares"]:
+        caption += (
+            " Shares of topics cluster by construction: here the topics must recur, in place of the last two."
+        )
     choice = Table("Every clustering tried", rows, caption, "subgroup_choice", folded=tried.height > 8)
     return Section(
         "Subgroups", [subgroups_finding(result), subgroup_sizes_table(result), *filter(None, more), choice]

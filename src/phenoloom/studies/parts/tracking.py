@@ -46,7 +46,7 @@ def tracking_finding(result: ResultData, kind: Kind, noun: str | None = None) ->
         f"of “{result.name(kind, row['number'])}”"
         for row in tracked.unique("covariate", keep="first", maintain_order=True).head(_MOST_NAMED).to_dicts()
     ]
-    return Finding(f"Some {noun} track something other than disease: {listing(claims)}.", "caution")
+    return Finding(f"Some {noun} may track something other than disease: {listing(claims)}.", "caution")
 
 
 def tracking_section(result: ResultData, factors: str = "factors") -> Section | None:

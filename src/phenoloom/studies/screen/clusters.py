@@ -56,8 +56,8 @@ def find_clusters(z: Array, values: Array, settings: ScreenSettings) -> Clusters
     return Clusters(judged, by_k)
 
 
-def decorrelated(z: Array, values: Array, settings: ScreenSettings) -> Layout | None:
-    """Many small clusters by Mahalanobis's distance, unless one is too small.
+def decorrelated(z: Array, values: Array, settings: ScreenSettings) -> Layout:
+    """Many small clusters by Mahalanobis's distance. One that is too small joins its neighbours.
 
     Where labs move together, plain clusters only slice that common movement, and miss a disease that does not
     follow it. Nothing in the labs alone need point to the disease, so there are more clusters than features:
@@ -67,9 +67,9 @@ def decorrelated(z: Array, values: Array, settings: ScreenSettings) -> Layout | 
     metric = (axes / np.sqrt(variances.clip(0) + _RIDGE)) @ axes.T
     evened = z @ metric
     k = max(2, min(3 * z.shape[1] // 2 + 1, _MOST_CLUSTERS, len(z) // (_ROOM * max(settings.min_cell, 10))))
-    clusters = assign(evened, fit_kmeans(evened[:_SAMPLE], k, settings.seed, restarts=1, tol=1e-4).centres)
-    if np.bincount(clusters, minlength=k).min() < settings.min_cell:
-        return None
+    centres = fit_kmeans(evened[:_SAMPLE], k, settings.seed, restarts=1, tol=1e-4).centres
+    sizes = np.bincount(assign(evened, centres), minlength=k)
+    clusters = assign(evened, centres[sizes >= settings.min_cell])
     return Layout(
         _without_small_counts(group_means(z, clusters), clusters, z, values, settings.min_cell), metric
     )

@@ -12,8 +12,8 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
 from phenoloom.studies.parts.prediction import Predictor
 
-# The most patients that KNN and the SVM learn from, a fifth of them for calibration.
-SAMPLE = 25_000
+# The most patients that KNN and the SVM learn from, a fifth of them for calibration; and that LightGBM does.
+SAMPLE, BOOSTED_SAMPLE = 25_000, 60_000
 _LANDMARKS = 200
 
 
@@ -25,9 +25,7 @@ def comparators(
     # Every fifth of each class, so that both parts have cases.
     sample = sample[np.argsort(label[sample], kind="stable")]
     checked, fitted = sample[::5], np.delete(sample, np.s_[::5])
-    weight = np.where(
-        label, *(np.sum(label[train] == kind) / np.sum(label[sample] == kind) for kind in (1, 0))
-    )
+    weight = _weights(label, train, sample)
 
     def calibrated(score: Callable[[Array, Array, Array, int], Array]) -> Array:
         scores = score(z[fitted], label[fitted], np.vstack([z[checked], z[test]]), seed)
@@ -37,17 +35,15 @@ def comparators(
     for module in ("neighbors", "kernel_approximation", "svm"):
         import_module(f"sklearn.{module}")
     neighbours, margins = map_shards(calibrated, [_neighbours, _margins], local=True)
-    described = people.select("age", (pl.col("sex") == "M").cast(pl.Float64)).to_numpy()
-    rows = train | test
-    plain = np.hstack([values, described])[rows]
-    boosted = ceiling_risk(plain, label[rows], train[rows], people["key"].to_numpy()[rows], seed)[test[rows]]
     return [
         Predictor(
             "Logistic regression", "other", Logistic.fit(z[train], label[train], ridge=1.0).risk(z[test])
         ),
         Predictor("K nearest neighbours", "other", neighbours),
         Predictor("Support vector machine", "other", margins),
-        Predictor("LightGBM on labs, age and sex", "ceiling", boosted),
+        Predictor(
+            "LightGBM on labs, age and sex", "ceiling", _boosted(values, people, label, train, test, seed)
+        ),
     ]
 
 
@@ -56,6 +52,21 @@ def balanced_sample(rows: Array, label: Array, size: int) -> Array:
     rare, common = sorted((rows[label[rows]], rows[~label[rows]]), key=len)
     rare = rare[: size // 2]
     return np.sort(np.r_[rare, common[: size - len(rare)]])
+
+
+def _weights(label: Array, train: Array, sample: Array) -> Array:
+    """They give a balanced sample the training patients' rate again."""
+    return np.where(label, *(np.sum(label[train] == kind) / np.sum(label[sample] == kind) for kind in (1, 0)))
+
+
+def _boosted(
+    values: Array, people: pl.DataFrame, label: Array, train: Array, test: Array, seed: int
+) -> Array:
+    sample = balanced_sample(np.flatnonzero(train), label, BOOSTED_SAMPLE)
+    rows, weight = np.r_[sample, np.flatnonzero(test)], _weights(label, train, sample)
+    described = people.select("age", (pl.col("sex") == "M").cast(pl.Float64)).to_numpy()
+    plain, keys = np.hstack([values[rows], described[rows]]), people["key"].to_numpy()[rows]
+    return ceiling_risk(plain, label[rows], train[rows], keys, seed, weight[rows])[len(sample) :]
 
 
 def _neighbours(z: Array, label: Array, new: Array, _seed: int) -> Array:

@@ -106,15 +106,13 @@ def _fit_risk(
     rows = balanced_sample(np.flatnonzero(sample.learned), sample.label, _CHOICE_SAMPLE)
     fold = folds(sample.people["key"].to_numpy()[rows], FOLDS, settings.seed, "risk")
     z, values, label = (each[sample.learned] for each in (sample.z, sample.values, sample.label))
-    layouts = [Layout(centres) for centres in clusters.by_k.values()]
-    layouts += filter(None, [decorrelated(z, values, settings)])
+    layouts = [*map(Layout, clusters.by_k.values()), decorrelated(z, values, settings)]
     rules, losses = zip(
         *(best_rule(sample.z[rows], each, sample.label[rows], fold) for each in layouts), strict=True
     )
-    plain = simplest(losses[: len(clusters.by_k)], errors=1.0)
+    plain = simplest(losses[:-1], errors=1.0)
     # Decorrelated clusters are harder to read, so they must be clearly better.
-    best = int(np.argmin([each.mean() for each in losses]))
-    chosen = (plain, best)[simplest([losses[plain], losses[best]], errors=3.0)]
+    chosen = (plain, -1)[simplest([losses[plain], losses[-1]], errors=3.0)]
     layout, rule = layouts[chosen], rules[chosen]
     rates = cluster_rates(layout.distances(z).argmin(axis=1), label, len(layout.centres), settings.min_cell)
     weights = model.preparation.pooled(values, partial(nearness, layout=layout, width=rule.width))

@@ -26,16 +26,17 @@ def _detection(result: ResultData) -> list[Finding | None]:
         return []
     if result.metrics["auc_low"] <= 0.5:
         return [*found, _paper(result)]
-    caveats = [_give_away(facts["give_aways"]), None if result.applied else _finer_clusters(facts)]
-    return [found[0], *caveats, *found[1:], _at_threshold(result), _paper(result)]
+    rest = [_finer_clusters(facts), _at_threshold(result), _paper(result)]
+    return [found[0], _give_away(facts["give_aways"]), *found[1:], *rest]
 
 
 def _finer_clusters(facts: dict[str, Any]) -> Finding | None:
     if not facts["decorrelated"]:
         return None
     return Finding(
-        f"The plain clusters detect the outcome less well, so the risk comes from {facts['k']} finer ones. With "
-        "a risk learned for each, it is close to a supervised model, and no sign that cases form a cluster.",
+        f"In training, the plain clusters showed the outcome less well, so the risk comes from {facts['k']} "
+        "finer ones. With a risk learned for each, it is close to a supervised model, and no sign that cases "
+        "form a cluster.",
         "caution",
     )
 

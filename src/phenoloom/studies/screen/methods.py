@@ -4,7 +4,7 @@ from phenoloom.report.wording import counted, listing
 from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.prediction_report import PREDICTION_METHODS, PREDICTION_REFERENCES
 from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
-from phenoloom.studies.screen.comparators import SAMPLE
+from phenoloom.studies.screen.comparators import BOOSTED_SAMPLE, SAMPLE
 from phenoloom.studies.screen.risk import FOLDS
 
 _PAPER = (
@@ -84,5 +84,5 @@ def _detection(result: ResultData) -> str:
         f"outcome, {100 * facts['threshold']:.2g}%. On the same split, the model was compared with age and sex "
         "alone; with logistic regression, K nearest neighbours and a support vector machine (an approximate "
         f"Gaussian kernel) on the same features, the last two learning from a sample of {SAMPLE:,} at most; and "
-        "with LightGBM on the features, age and sex."
+        f"with LightGBM on the features, age and sex, learning from {BOOSTED_SAMPLE:,} at most."
     )

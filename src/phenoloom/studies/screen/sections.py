@@ -154,13 +154,13 @@ def _risk_clusters(result: ResultData) -> Section | None:
     )
     clusters = table["cluster"].unique(maintain_order=True).to_list()
     text = (
-        f"A patient's risk comes from their nearness to {len(clusters)} clusters, whose number "
-        "was chosen to predict the outcome in training patients. They need not be distinct groups."
+        f"A patient's risk comes from their nearness to {len(clusters)} clusters, which "
+        "cross-validation in the training patients preferred to the others tried. They need not be distinct groups."
     )
     if result.facts["detection"]["decorrelated"]:
         text += (
-            " The features move together, which hid the outcome from plain K-means. These clusters were found "
-            "after removing those correlations, so they are not the ones in the paper's analysis below."
+            " They were found after removing the correlations between the features, and are not the ones in "
+            "the paper's analysis below."
         )
     if len(clusters) > _MOST_CLUSTERS:
         half = _MOST_CLUSTERS // 2
