@@ -14,11 +14,15 @@ SOURCES = {
     "sparse": lambda random, shape: random.exponential(3, shape) * (random.random(shape) < 0.05),
     "Laplace": lambda random, shape: random.laplace(size=shape),
     "uniform": lambda random, shape: random.uniform(-2, 2, shape),
+    "mixed": lambda random, shape: np.column_stack(
+        [SOURCES[("sparse", "Laplace", "uniform")[k % 3]](random, shape[0]) for k in range(shape[1])]
+    ),
 }
 # Rows, columns, sources, their kind, and the noise beside a source's variance in a column.
 CASES = (
     (60_000, 1_000, 200, "sparse", 1),
     (60_000, 1_000, 200, "Laplace", 3),
+    (60_000, 1_000, 200, "mixed", 1),
     (10_000, 100, 30, "uniform", 0.3),
     (2_000, 50, 10, "Laplace", 0.3),
     (500, 5, 3, "sparse", 0.1),

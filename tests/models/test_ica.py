@@ -42,7 +42,7 @@ def test_many_light_tailed_sources_are_not_left_mixed():
     """On so few rows, FastICA first settles with dozens of them in mixtures that look Gaussian."""
     random = np.random.default_rng(1)
     A = random.normal(size=(64, 128))
-    X = random.uniform(-2, 2, (3500, 64)) @ A + 0.3 * random.normal(size=(3500, 128))
+    X = random.uniform(-2, 2, (3000, 64)) @ A + 0.3 * random.normal(size=(3000, 128))
     assert recovery(A, ICA(64, random_state=0).fit(X).mixing_.T) > 0.98
 
 
