@@ -7,9 +7,11 @@
 
 import argparse
 import json
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -57,6 +59,14 @@ def recovery(folder, scale):
     print_table("Recovery from raw events, 2,000 patients", rows)
 
 
+# These steps take half of a small study's time, and only describe: no figure of `null` depends on them.
+@patch("phenoloom.studies.running.add_audit", lambda *_: None)
+@patch.multiple(
+    "phenoloom.studies.topics.steps",
+    describe_patients=lambda *_: None,
+    add_course=lambda *_: None,
+    add_rival=lambda draft, study, model, *_: replace(model, centres=None),
+)
 def null(folder, scale):
     runs, found = round(200 * scale), {"pdm": [], "lda": []}
     for seed in range(runs):
@@ -69,17 +79,19 @@ def null(folder, scale):
             tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed), seed)
         records = ph.read(tables)
         for model, results in found.items():
-            result = ph.topics(records, model=model, seed=seed, quiet=True)
+            result = ph.topics(records, model=model, seed=seed, jobs=1, quiet=True)
             paper = result.facts["smallest_p"]["whole_record"]["p"]
             results.append({**result.metrics, "paper": paper})
+            print(f"Run {seed + 1}, {model}: {result.metrics}", file=sys.stderr)
     rows = [
-        pl.DataFrame(results)
+        pl.DataFrame(results, infer_schema_length=None)
         .select(
             pl.lit(model).alias("Model"),
             pl.len().alias("Runs"),
             (pl.col("survival_p") < 0.05).sum().alias("survival_p < 0.05"),
             (pl.col("paper") < 0.05).sum().alias("The paper's smallest p < 0.05"),
             pl.col("stable").sum().alias("Called stable"),
+            (pl.col("stable_factors") > 0).sum().alias("With a topic that recurs"),
             pl.col("recurrence").max().alias("Highest recurrence"),
         )
         .row(0, named=True)

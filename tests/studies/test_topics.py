@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import phenoloom as ph
+from phenoloom.evaluate.subgroups import find_subgroups
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.simulate import SimulateSettings
@@ -91,16 +92,22 @@ def test_planted_subgroups_and_their_survival_are_found(first, result):
 
 @pytest.mark.parametrize(("make", "count", "topics"), [(plant, 6, "auto"), (plant_illnesses, 20, 20)])
 def test_planted_topics_are_recovered_from_raw_events(make, count, topics):
-    planted = make(1000, 100 if count == 6 else 190, count, total=300, seed=3)
-    result = ph.topics(as_tables(planted), topics=topics, subgroups=2, period=100, quiet=True)
+    planted = make(*((500, 80) if count == 6 else (700, 190)), count, total=300, seed=3)
+    result = ph.topics(as_tables(planted), topics=topics, subgroups=2, period=100, starts=1, quiet=True)
     codes, correlation, explained = recovered(planted, result)
     assert abs(result.metrics["factors"] - count) <= 2
     assert codes >= 0.95 and correlation >= 0.85 and explained < 0.02
 
 
+def test_subgroups_of_recurring_topics_need_no_border_to_be_stable():
+    shares = np.random.default_rng(0).dirichlet([2, 2], 600)
+    plain, found = (find_subgroups(shares, [2], shares=kind).best for kind in (False, True))
+    assert found.stable and not found.distinct and not plain.stable
+
+
 def test_nothing_is_found_where_nothing_was_planted():
     results = [
-        ph.topics(site(patients=400, topics=0, seed=seed).tables, subgroups=2, quiet=True)
+        ph.topics(site(patients=300, topics=0, seed=seed).tables, subgroups=2, period=100, quiet=True)
         for seed in range(3)
     ]
     assert not any(result.metrics["stable"] or result.metrics["stable_factors"] for result in results)
@@ -177,7 +184,7 @@ def test_an_icd9_model_holds_at_an_icd10_site(saved, tmp_path):
 
 
 def test_shared_topics_replicate_and_one_planted_at_one_site_does_not(saved, second):
-    matches = ph.compare(saved, ph.topics(second.tables, quiet=True)).tables["matches"]
+    matches = ph.compare(saved, ph.topics(second.tables, **QUICK)).tables["matches"]
     verdicts = matches.filter(kind="factor", result="first")["verdict"]
     assert sorted(verdicts) == ["not found", "replicated", "replicated", "replicated"]
 

@@ -5,7 +5,7 @@ tighter than in one cloud of the same covariance, and no two of them are slices 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -42,6 +42,7 @@ class Candidate:
     gap_p: float
     separation: Separation
     large_enough: bool
+    of_shares: bool = False
 
     @property
     def k(self) -> int:
@@ -61,8 +62,12 @@ class Candidate:
         return self.gap_p < NULL_LEVEL
 
     @property
+    def distinct(self) -> bool:
+        return self.beats_null and self.separation != "continuum"
+
+    @property
     def stable(self) -> bool:
-        return self.large_enough and self.recurs and self.beats_null and self.separation != "continuum"
+        return self.large_enough and self.recurs and (self.distinct or self.of_shares)
 
     def assign(self, X: Array) -> Array:
         return assign(X, self.centres)
@@ -99,12 +104,13 @@ def find_subgroups(
     seed: int = 0,
     methods: Sequence[Method] = ("kmeans",),
     min_size: int = 1,
+    shares: bool = False,
 ) -> Subgroups:
     """Cluster the rows by each method into each number of clusters, and choose one.
 
     The choice is the stable clustering with the largest gap over the null; where none is stable, the best
     silhouette. One with a cluster under `min_size` rows comes last. Numbers that the rows cannot fill are
-    left out.
+    left out. Topic `shares` cluster by construction, so they need no null: their topics must recur instead.
     """
     X = as_rows(X)
     shuffled = X[generator(seed, "subgroup sample").permutation(len(X))[:_LARGE_SAMPLE]]
@@ -125,6 +131,7 @@ def find_subgroups(
                 candidates.append(
                     _judged(method, centres, X, shuffled, again, distances, null[ks[i]], min_size)
                 )
+    candidates = [replace(each, of_shares=shares) for each in candidates]
     if not candidates:
         raise Unsupported("Too few patients differ for that many subgroups.")
     return Subgroups(tuple(candidates), max(candidates, key=_merit))
@@ -144,7 +151,7 @@ def silhouette(distances: Array, labels: Array) -> float:
 
 
 def _merit(candidate: Candidate) -> tuple[bool, bool, float, float]:
-    gap = candidate.gap if candidate.stable else 0.0
+    gap = candidate.gap if candidate.stable and candidate.distinct else 0.0
     # Rounded, so that methods which agree tie, and the first is taken.
     return candidate.stable, candidate.large_enough, gap, round(candidate.silhouette, 3)
 

@@ -47,7 +47,8 @@ class DiagnosisCounts:
         moves = np.array(
             [(i, wanted[name]) for i, name in enumerate(self.variables) if name in wanted], np.int32
         )
-        pick = _added_up(*moves.reshape(-1, 2).T, (len(self.variables), len(wanted)))
+        old, new = moves.reshape(-1, 2).T
+        pick = _added_up(old, new, (len(self.variables), len(wanted)))
         return replace(
             self,
             variables=list(variables),

@@ -114,7 +114,8 @@ def _add_contrast(draft: Draft, study: ResultData, people: pl.DataFrame) -> None
     order = study.tables["hazard_ratios"].filter(ratio.is_not_null()).sort(ratio, "subgroup")["subgroup"]
     lowest, highest = order[0], order[-1]
     pair = people.filter(pl.col("subgroup").is_in([lowest, highest]))
-    if pair.filter("died")["subgroup"].n_unique() < 2:
+    deaths = np.bincount(pair["subgroup"] == highest, pair["died"], 2)
+    if deaths.min() < max(draft.min_cell, 1):  # The interval's width would give a small count away.
         return
     hazards = adjusted_hazards(pair)
     [found] = hazards.ratios.values()

@@ -19,21 +19,19 @@ from phenoloom.runtime.shards import blocks
 from phenoloom.studies.topics.landmark import gives_away, part_of_follow_up
 from phenoloom.studies.topics.model import TopicModel, scored
 
-BAND = 5  # years of age
 MOST_PERIODS = 12
-_BANDS = -(-AGES // BAND)
-# Each stratum's band. An unknown age goes to one more, which is dropped.
-_BAND_OF = np.tile(np.r_[np.arange(AGES) // BAND, _BANDS], STRATA[0])
 _BLOCK = 20_000
 
 
 def add_course(draft: Draft, cohort: Records, model: TopicModel, shares: Array, period: float | None) -> None:
     period = 0 if is_undated(cohort) else period or part_of_follow_up(cohort, 1 / 3)
     days = int(np.ceil(period * DAYS_PER_YEAR))
+    # Years in a band of age. In a small cohort, few narrow bands would hold enough patients to show.
+    band = draft.facts["age_band"] = 5 if len(cohort) >= 25 * draft.min_cell else 10
     carrying = cohort.with_columns(pl.Series("shares", shares))
-    sums, periods = zip(*carrying.map(partial(_course, model, days), "Following topics"), strict=True)
+    sums, periods = zip(*carrying.map(partial(_course, model, days, band), "Following topics"), strict=True)
     with draft.part("Topics by age"):
-        _add_rates_by_age(draft, np.sum(sums, axis=0))
+        _add_rates_by_age(draft, np.sum(sums, axis=0), band)
     with draft.part("Topics by period"):
         if not days:
             raise Unsupported("The diagnoses have no dates, or each patient's all fall on one day.")
@@ -44,30 +42,32 @@ def add_course(draft: Draft, cohort: Records, model: TopicModel, shares: Array, 
             _add_flow(draft, by_period, len(model.centres))
 
 
-def _course(model: TopicModel, days: int, shard: Shard) -> tuple[Array, pl.DataFrame]:
+def _course(model: TopicModel, days: int, band: int, shard: Shard) -> tuple[Array, pl.DataFrame]:
     baseline = model.baseline
     occasions = Occasions.of(shard, baseline.grouping, baseline.unit)
-    sums = _age_sums(occasions, model, shard.patients["shares"].to_numpy())
+    sums = _age_sums(occasions, model, shard.patients["shares"].to_numpy(), band)
     return sums, _periods(
         occasions, model, days, shard.patients.select("patient_id")
     ) if days else pl.DataFrame()
 
 
-def _age_sums(occasions: Occasions, model: TopicModel, shares: Array) -> Array:
+def _age_sums(occasions: Occasions, model: TopicModel, shares: Array, width: int) -> Array:
     """7 x bands x topics: sums over patients of y, t, y², yt, t², 1 and having a diagnosis.
 
     t is a patient's exposure in a band, and y their diagnoses in it that go to a topic. Each diagnosis is split
     among the topics in proportion to the patient's share times the topic's weight for it.
     """
-    weights, slots = model.topics.weights.T.astype(np.float32), _BANDS + 1
+    weights, slots = model.topics.weights.T.astype(np.float32), -(-AGES // width) + 1
+    # Each stratum's band. An unknown age goes to the last, which is dropped.
+    band_of = np.tile(np.r_[np.arange(AGES) // width, slots - 1], STRATA[0])
     known = {name: column for column, name in enumerate(model.baseline.variables)}
     row, column, stratum = (occasions.events[name].to_numpy() for name in ("row", "column", "stratum"))
     column = np.array([known.get(name, -1) for name in occasions.variables], np.int64)[column]
     exposure = occasions.exposure().tocoo()
     # Only the bands that a patient lived in get a row.
     slot = np.r_[
-        exposure.row.astype(np.int64) * slots + _BAND_OF[exposure.col],
-        (row.astype(np.int64) * slots + _BAND_OF[stratum])[column >= 0],
+        exposure.row.astype(np.int64) * slots + band_of[exposure.col],
+        (row.astype(np.int64) * slots + band_of[stratum])[column >= 0],
     ]
     lived = np.flatnonzero(np.bincount(slot, minlength=1))
     at = np.asarray(np.searchsorted(lived, slot))
@@ -81,10 +81,10 @@ def _age_sums(occasions: Occasions, model: TopicModel, shares: Array) -> Array:
     y = (cells @ weights * shares[patient]).astype(np.float64)
     members = sparse.csc_array((np.ones(len(band)), band, np.arange(len(band) + 1)), (slots, len(band)))
     terms = y, t, y * y, y * t, t * t, np.ones_like(t), (np.diff(cells.indptr) > 0)[:, None].astype(float)
-    return np.array(np.broadcast_arrays(*(members @ term for term in terms)))[:, :_BANDS]
+    return np.array(np.broadcast_arrays(*(members @ term for term in terms)))[:, :-1]
 
 
-def _add_rates_by_age(draft: Draft, sums: Array) -> None:
+def _add_rates_by_age(draft: Draft, sums: Array, band: int) -> None:
     shown = np.flatnonzero((sums[-1, :, 0] >= max(draft.min_cell, 2)) & (sums[1, :, 0] > 0))
     if len(shown) < 2:
         raise Unsupported("The patients' ages are unknown, or too alike.")
@@ -96,7 +96,7 @@ def _add_rates_by_age(draft: Draft, sums: Array) -> None:
     table = pl.DataFrame(
         {
             "factor": np.repeat(np.arange(rate.shape[1]) + 1, len(shown)),
-            "age": np.tile(shown * BAND, rate.shape[1]),
+            "age": np.tile(shown * band, rate.shape[1]),
             **{name: values.T.ravel() for name, values in columns.items()},
         }
     )

@@ -70,7 +70,8 @@ def _topics(result: ResultData) -> Finding:
     beyond = "" if result.facts["model"] == "lda" else " more than age and sex would predict"
     return Finding(
         f"The diagnoses of {_patients(result)} were sorted into {topics.height} topics: sets of diseases that "
-        f"come together{beyond}. The largest{' that recurs' if 0 < stable.height < topics.height else ''} is "
+        f"{'' if stable.height else 'seem to '}come together{beyond}. "
+        f"The largest{' that recurs' if 0 < stable.height < topics.height else ''} is "
         f"“{result.name('factor', largest['factor'])}”, with an average share of "
         f"{estimate(largest['share'], largest['low'], largest['high'], '.1%')}."
     )

@@ -1,7 +1,8 @@
 """The methods, as paragraphs for a paper, with this run's numbers."""
 
+from phenoloom.evaluate.subgroups import LEAST_JACCARD, RESAMPLES
 from phenoloom.results.data import ResultData
-from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
+from phenoloom.studies.parts.subgroups import SUBGROUP_REFERENCES
 from phenoloom.studies.topics.patient_sections import landmark_text
 from phenoloom.studies.topics.recurrence import RECURS
 from phenoloom.studies.topics.together import LEAST_Z
@@ -28,7 +29,11 @@ def methods(result: ResultData) -> list[str]:
         method = result.tables["subgroup_choice"].filter("chosen")["method"].item()
         paragraphs.append(
             "Patients were clustered on their topic shares by K-means, Ward's method and Birch. "
-            f"{SUBGROUP_METHODS} Stability also required the topics to recur. The choice was {method} with "
+            f"Clusters were called stable if each had a mean Jaccard index of at least {LEAST_JACCARD} over "
+            f"{RESAMPLES} bootstrap samples (Hennig 2007), and the topics recurred on average. Of stable clusterings "
+            "with marked borders, we chose that with the largest gap over one Gaussian of the same covariance "
+            "(Tibshirani et al. 2001); failing those, the best silhouette decided, stable clusterings first. No "
+            f"outcome was used. The choice was {method} with "
             f"{result.metrics['subgroups']} subgroups."
         )
     if "hazard_ratios" in result.tables:

@@ -9,7 +9,7 @@ from phenoloom.report.wording import p_value
 from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
 from phenoloom.studies.parts.survival import survival_section
-from phenoloom.studies.topics.course import BAND, MOST_PERIODS
+from phenoloom.studies.topics.course import MOST_PERIODS
 from phenoloom.studies.topics.findings import persistence, span
 
 _MOST_PANELS = 24
@@ -75,10 +75,11 @@ def survival(result: ResultData) -> Section | None:
 def course(result: ResultData) -> Section | None:
     blocks: list[Block] = []
     if "rates_by_age" in result.tables:
+        band = result.facts["age_band"]
         rates = result.tables["rates_by_age"].filter(pl.col("factor") <= _MOST_PANELS)
         rates = rates.with_columns(
             result.named("factor").str.replace(r" \+ .*", "").str.replace(r"^(.{31})..+", "${1}…"),
-            pl.col("age") + BAND / 2,
+            pl.col("age") + band / 2,
         )
         per = "per year" if result.facts["counts"]["unit"] == "years" else "per encounter"
         chart = lines(
@@ -92,7 +93,7 @@ def course(result: ResultData) -> Section | None:
             y_scale={"zero": True},
         )
         caption = (
-            f"The diagnoses {per} that fall to each topic, in {BAND}-year bands of age, with 95% intervals. A rising "
+            f"The diagnoses {per} that fall to each topic, in {band}-year bands of age, with 95% intervals. A rising "
             "line is a topic whose diseases come with age, even where belonging to the topic does not."
         )
         if result.metrics["factors"] > _MOST_PANELS:

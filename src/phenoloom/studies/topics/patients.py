@@ -38,6 +38,7 @@ def add_found_subgroups(
         seed=settings.seed,
         methods=("kmeans", "ward", "birch"),
         min_size=settings.min_cell,
+        shares=True,
     )
     if not found.best.large_enough:  # Its centre, which the model holds, would be a few patients' own shares.
         raise Unsupported(

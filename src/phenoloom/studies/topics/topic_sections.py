@@ -64,7 +64,8 @@ def topics(result: ResultData) -> Section:
             pl.col("r_hat").alias("R-hat"),
         )
         caption = (
-            f"From the Gibbs sampler. Chains agree where R-hat is at most {MIXED}, as they do on "
+            "From the Gibbs sampler, whose posterior means need not equal the weights on "
+            f"the cards. Chains agree where R-hat is at most {MIXED}, as they do on "
             f"{result.facts['gibbs']['mixed']:.0%} of all weights."
         )
         blocks.append(Table("How certain the leading weights are", rows, caption, "loadings"))
@@ -129,7 +130,7 @@ def reality(result: ResultData) -> Section:
         caption = (
             "Left: how much better each number of topics predicts hidden counts than one topic does. Right: how alike "
             f"its topics are from one start to the next. The choice, {result.metrics['factors']}, is the fewest that "
-            "predict about as well as the best, among those that restarts agree on. No outcome was used."
+            "predict about as well as the best, with preference for any that restarts agree on. No outcome was used."
         )
         small = side_by_side(*({**chart, "width": 290, "height": 230} for chart in charts))
         blocks.append(Figure("topic_choice", "How many topics", small, caption))
