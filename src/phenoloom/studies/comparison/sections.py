@@ -24,11 +24,13 @@ def page(result: ResultData) -> Page:
     parts = result.tables["matches"].partition_by("study", "kind", maintain_order=True)
     findings = [finding for part in parts for finding in _findings(part)]
     sections = [_section(part, index) for index, part in enumerate(parts, 1)]
-    return Page("Do the findings hold in a second result?", findings, sections, [_METHODS])
+    about = {side.capitalize(): path for side, path in result.summary["inputs"].items() if path}
+    return Page("Do the findings hold in a second result?", findings, sections, [_METHODS], about=about)
 
 
 def _what(matches: pl.DataFrame) -> str:
-    return f"{matches['kind'][0]}s of {matches['study'][0]}"
+    kind, study = matches["kind"][0], matches["study"][0]
+    return str({"factor": study, "cluster": "term clusters"}.get(kind, f"{kind}s of {study}"))
 
 
 def _findings(matches: pl.DataFrame) -> list[Finding]:

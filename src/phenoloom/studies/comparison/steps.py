@@ -124,7 +124,7 @@ def _columns(found: Verdict, shared: float, kind: str, other: ResultData, number
     return {
         "verdict": found.verdict if shared >= LEAST_SHARED else "not found",
         "match": matches[0],
-        "match_names": " + ".join(other.name(kind, number) for number in matches),
+        "match_names": "; ".join(other.name(kind, number) for number in matches),
         "similarity": float(found.similarity),
         "chance": float(found.chance),
         "p": float(found.p),

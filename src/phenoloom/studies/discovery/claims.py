@@ -54,11 +54,12 @@ def _prediction(result: ResultData) -> Iterator[Claim]:
 def _factors(result: ResultData) -> Iterator[Claim]:
     total, stable = result.metrics.get("factors"), result.metrics.get("stable_factors")
     if total and stable is not None:
-        verdict = HOLDS if stable >= 0.75 * total else IN_PART if stable else FAILS
+        verdict = FAILS if not stable else HOLDS if result.metrics.get("stable") else IN_PART
         some = (
             "None of them recurs" if not stable else "All recur" if stable == total else f"{stable:,} recur"
         )
-        claim = f"The {total:,} {result.study} are real patterns"
+        which = f"{stable:,} of the" if verdict == HOLDS and stable < total else "The"
+        claim = f"{which} {total:,} {result.study} are real patterns"
         yield Claim(verdict, result.study, claim, f"{some} in separate halves of the patients")
 
 

@@ -52,7 +52,7 @@ def discover(data: Any, settings: DiscoverSettings) -> Result:
 
 def _safe_together(draft: Draft, studies: dict[str, Result]) -> dict[str, Result]:
     """What one attrition table hides, another must not show. A study's own size stays: its tables add up to it."""
-    tables = [each.tables["attrition"] for each in (draft, *studies.values())]
+    tables = [draft.tables["attrition"], *(each.tables["attrition"] for each in studies.values())]
     counts = pl.concat(table["patients"] for table in tables).drop_nulls().to_numpy()
     draft.tables["attrition"] = hide_near(tables[0], counts, draft.min_cell, keep_last=False)
     safe = {}

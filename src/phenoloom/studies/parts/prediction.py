@@ -32,66 +32,48 @@ def add_prediction(
     *,
     threshold: float | None = None,
     flagged: Array | None = None,
-    lead: float | None = None,
 ) -> None:
     """Publish the figures for held-out rows: patient_id, label, age, sex, race and, if any, weight.
 
-    Those at or above `threshold` are flagged, or those that `flagged` marks. A study with several leads calls
-    this for each, the shortest first: the first call gives the headline metrics.
+    Those at or above `threshold` are flagged, or those that `flagged` marks.
     """
     weight = rows["weight"].to_numpy() if "weight" in rows.columns else None
     outcomes = Outcomes.of(rows["label"].to_numpy(), weight, rows["patient_id"].rank("dense").to_numpy())
-    headline = "auc" not in draft.metrics
-    if headline:
-        draft.metrics |= {"auc": None, "auc_baseline": None}
+    draft.metrics |= {"auc": None, "auc_baseline": None}
     if not outcomes.has_both_classes:
         lack = "every one of them has" if outcomes.label.any() else "none of them has"
         reason = f"It needs test patients with and without the outcome, and {lack} it."
-        draft.leave_out(
-            _at_lead("AUC", lead), reason if rows.height else "No test patient's outcome is known."
-        )
+        draft.leave_out("AUC", reason if rows.height else "No test patient's outcome is known.")
         return
-
-    def publish(name: str, table: pl.DataFrame, *counts: Counts) -> None:
-        if lead is not None:
-            table = table.select(pl.lit(lead).alias("lead"), pl.all())
-        draft.table(name, table, *counts, append=True)
 
     risk = predictors[0].risk
     open_counts = _rarer_class(outcomes) >= draft.min_cell
     performance = _performance(outcomes, predictors, draft.min_cell)
-    publish("performance", performance)
-    publish("test_set", _test_set(outcomes, risk, draft.min_cell), Counts("rows"), _CASES)
-    if headline:
-        draft.metrics |= _headline(performance)
+    draft.table("performance", performance)
+    draft.table("test_set", _test_set(outcomes, risk, draft.min_cell), Counts("rows"), _CASES)
+    draft.metrics |= _headline(performance)
     if not open_counts:
         draft.warn(
-            f"Fewer than {draft.min_cell} of the test patients have the outcome, or lack it"
-            + ("" if lead is None else f", at lead {lead:g}")
-            + ". The AUC is very uncertain, and the curves and rates that would show the count are hidden."
+            f"Fewer than {draft.min_cell} of the test patients have the outcome, or lack it. The AUC is very "
+            "uncertain, and the curves and rates that would show the count are hidden."
         )
         return
     if threshold is not None:
         flagged = risk >= threshold
     if flagged is not None:
         point, whole = _operating_point(outcomes, flagged, draft.min_cell)
-        publish("operating_point", point)
+        draft.table("operating_point", point)
         threshold = threshold if whole else None
-        if headline:
-            draft.metrics["accuracy"] = point.filter(measure="accuracy")["value"].item()
-    publish("risk_curves", _curves(outcomes, predictors, draft.min_cell, threshold))
+        draft.metrics["accuracy"] = point.filter(measure="accuracy")["value"].item()
+    draft.table("risk_curves", _curves(outcomes, predictors, draft.min_cell, threshold))
     by_group = _by_group(rows, outcomes, risk, draft.min_cell)
-    publish("performance_by_group", by_group, Counts("rows", sums=[["by"]]), _GROUP_CASES)
+    draft.table("performance_by_group", by_group, Counts("rows", sums=[["by"]]), _GROUP_CASES)
 
 
 _COUNTS = {"rows": pl.Int64, "cases": pl.Int64}
 _OBSERVED = ("observed", "observed_low", "observed_high", "mean_risk")
 _CASES = Counts("cases", of="rows", derived=(*_OBSERVED, "calibration_slope"))
 _GROUP_CASES = Counts("cases", of="rows", sums=[["by"]], derived=(*_OBSERVED, "auc", "auc_low", "auc_high"))
-
-
-def _at_lead(part: str, lead: float | None) -> str:
-    return part if lead is None else f"{part} at lead {lead:g}"
 
 
 def _rarer_class(outcomes: Outcomes) -> int:
@@ -241,7 +223,7 @@ def recalibrated(
         reason = (
             "Too few patients here are known to have the outcome, or to lack it. --labels gives outcomes."
         )
-        draft.leave_out(_at_lead("Recalibration", lead), reason)
+        draft.leave_out("Recalibration" if lead is None else f"Recalibration at lead {lead:g}", reason)
         return scores
     weight = known["weight"].to_numpy() if "weight" in known.columns else None
     fitted = calibrate(log_odds(known["risk"].to_numpy()), label, weight)
@@ -252,12 +234,3 @@ def recalibrated(
         )
     risk = pl.Series(fitted.risk(log_odds(scores["risk"].to_numpy())), nan_to_null=True)
     return scores.with_columns(risk_recalibrated=risk)
-
-
-def recalibrate(draft: Draft, label: Array, risk: Array, weight: Array | None = None) -> Logistic:
-    """Refit the calibration to a new site's outcomes. Call the result's `risk` on `log_odds(risk)`."""
-    fitted = calibrate(log_odds(risk), label, weight)
-    if not is_small(np.bincount(label.astype(int)), draft.min_cell).any():
-        intercept, slope = fitted.coefficients
-        draft.table("recalibration", pl.DataFrame({"intercept": [intercept], "slope": [slope]}), append=True)
-    return fitted

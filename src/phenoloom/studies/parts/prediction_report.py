@@ -29,14 +29,13 @@ _MEASURES = {
 }
 
 
-def _table(result: ResultData, name: str, lead: float | None) -> pl.DataFrame:
-    table = result.tables.get(name, pl.DataFrame())
-    return table.filter(lead=lead) if lead is not None and "lead" in table.columns else table
+def _table(result: ResultData, name: str) -> pl.DataFrame:
+    return result.tables.get(name, pl.DataFrame())
 
 
-def prediction_findings(result: ResultData, outcome: str, lead: float | None = None) -> list[Finding]:
+def prediction_findings(result: ResultData, outcome: str) -> list[Finding]:
     """`outcome` completes "predicts ...", as in "death in hospital"."""
-    performance = _table(result, "performance", lead)
+    performance = _table(result, "performance")
     if performance.is_empty():
         return []
     own, *others = performance.iter_rows(named=True)
@@ -66,7 +65,7 @@ def prediction_findings(result: ResultData, outcome: str, lead: float | None = N
                 findings.append(Finding(f"It cannot be told apart from {versus}: {detail}."))
             else:
                 findings.append(Finding(f"It is not clearly better than {versus}: {detail}.", "caution"))
-    test = _table(result, "test_set", lead).row(0, named=True)
+    test = _table(result, "test_set").row(0, named=True)
     if (
         test["observed"] is not None
         and not test["observed_low"] <= test["mean_risk"] <= test["observed_high"]
@@ -77,23 +76,23 @@ def prediction_findings(result: ResultData, outcome: str, lead: float | None = N
     return findings
 
 
-def prediction_section(result: ResultData, title: str, lead: float | None = None) -> Section | None:
-    """Call it for one lead at most: its figures' names are fixed."""
-    performance = _table(result, "performance", lead)
+def prediction_section(result: ResultData, title: str) -> Section | None:
+    performance = _table(result, "performance")
     if performance.is_empty():
         return None
-    blocks: list[Block] = [_test_set(_table(result, "test_set", lead)), *_comparison(performance)]
-    if (point := _table(result, "operating_point", lead)).height:
+    blocks: list[Block] = [_test_set(_table(result, "test_set")), *_comparison(performance)]
+    if (point := _table(result, "operating_point")).height:
         blocks.append(_operating_point(point))
-    curves = _table(result, "risk_curves", lead)
+    curves = _table(result, "risk_curves")
     if curves.height and curves.filter(role="study").height > 1:
         blocks += [_roc(curves), _calibration(curves), _decision_curve(curves)]
-    if (groups := _table(result, "performance_by_group", lead)).height:
+    if (groups := _table(result, "performance_by_group")).height:
         blocks.append(_by_group(groups))
-    for line in _table(result, "recalibration", lead).to_dicts():
+    for line in _table(result, "recalibration").head(1).to_dicts():
         intercept, slope = line["intercept"], line["slope"]
+        at = f" at lead {line['lead']:g}" if "lead" in line else ""
         blocks.append(
-            f"Recalibrated to this data, the log-odds of risk are {intercept:.3f} + {slope:.3f} × the model's. "
+            f"Recalibrated to this data, the log-odds of risk{at} are {intercept:.3f} + {slope:.3f} × the model's. "
             "The patients' scores hold both; the figures above are for the model as it was saved."
         )
     return Section(title, blocks)

@@ -146,8 +146,9 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
         "p",
         "q",
     )
+    if hazards["hazard_ratio"].count() > 1:
+        blocks.append(Figure("hazard_ratios", "Hazard of death, adjusted for age and sex", forest, caption))
     blocks += [
-        Figure("hazard_ratios", "Hazard of death, adjusted for age and sex", forest, caption),
         Table(
             "Deaths after the landmark",
             rows,
