@@ -74,9 +74,9 @@ def null(folder, scale):
         if seed % 3 == 0:
             tables = population(patients=500, topics=0, diagnoses=80, seed=seed).tables
         elif seed % 3 == 1:
-            tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed), seed)
+            tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed, ageing=False), seed)
         else:  # a diagnosis or two a patient
-            tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed), seed)
+            tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed, ageing=False), seed)
         records = ph.read(tables)
         for model, results in found.items():
             result = ph.topics(records, model=model, seed=seed, jobs=1, quiet=True)

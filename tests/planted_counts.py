@@ -21,15 +21,28 @@ class Planted:
 
 
 def plant(
-    patients, variables, topics, *, total=400, additive=False, dispersion=0.0, lift=8.0, alpha=0.1, seed=0
+    patients,
+    variables,
+    topics,
+    *,
+    total=400,
+    additive=False,
+    dispersion=0.0,
+    lift=8.0,
+    alpha=0.1,
+    seed=0,
+    ageing=True,
 ):
-    """Each topic raises its own codes `lift` times. Topics mix cell by cell, as the PDM has it, or add up."""
+    """Each topic raises its own codes `lift` times. Topics mix cell by cell, as the PDM has it, or add up.
+
+    With `ageing`, rates are those of the age in the middle of follow-up, so even early counts foretell its length.
+    """
     rng = np.random.default_rng(seed)
     age, male = rng.uniform(40, 85, patients), rng.random(patients) < 0.5
     years = rng.uniform(5, 15, patients)
     log_rate = (
         rng.normal(0, 0.7, variables)
-        + np.outer((age + years / 2 - 67) / 15, rng.normal(0.2, 0.6, variables))
+        + np.outer((age + (years / 2 if ageing else 5) - 67) / 15, rng.normal(0.2, 0.6, variables))
         + np.outer(male - 0.5, rng.normal(0, 1, variables))
     )
     own = min(variables // topics, 12)
