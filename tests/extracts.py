@@ -1,5 +1,8 @@
 """Small extracts for the tests of reading."""
 
+from functools import cache
+from pathlib import Path
+
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.read import read
 
@@ -73,6 +76,13 @@ def written(folder, **files):
 
 def read_with(data, **options):
     return read(data, ReadSettings(**options))
+
+
+@cache
+def sample(folder):
+    """A public dataset, read once for all tests, and by its mapping in examples/ where it has one."""
+    mapping = Path(__file__).parents[1] / "examples" / f"{folder.name}.toml"
+    return read_with(folder, mapping=mapping if mapping.exists() else None)
 
 
 def cells(records, table, *columns):

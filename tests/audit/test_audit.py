@@ -1,14 +1,12 @@
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 from phenoloom.audit.checks import audit
 from tests.audit.clinic import clinic
-from tests.extracts import read_with
+from tests.extracts import read_with, sample
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
 TABLES = ("diagnoses", "procedures", "labs")
 date, value, test, code, row = *map(pl.col, ("date", "value", "test", "code")), pl.int_range(pl.len())
 
@@ -27,7 +25,7 @@ def test_nothing_is_found_in_clean_data(seed, patients):
 
 
 def test_naflds_copied_labs_and_wild_pressures(shared):
-    found = warnings(read_with(shared / "nafld", mapping=EXAMPLES / "nafld.toml"))
+    found = warnings(sample(shared / "nafld"))
     assert named(found, "copied variables") == {("chol", "hdl"), ("dbp", "sbp")}
     assert named(found, "impossible values") == {("dbp",), ("sbp",)}
     assert len(found) == 4
@@ -53,7 +51,7 @@ def test_a_test_with_two_spellings_is_named():
 
 
 def test_physionets_impossible_values(shared):
-    records = read_with(shared / "physionet2012", mapping=EXAMPLES / "physionet2012.toml")
+    records = sample(shared / "physionet2012")
     found = {concern.variables[0]: concern for concern in warnings(records)}
     assert {concern.check for concern in found.values()} == {"impossible values"}
     assert {"pH", "Temp", "Height", "SysABP"} <= set(found)

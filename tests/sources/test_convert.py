@@ -23,7 +23,7 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
 from phenoloom.sources import plain
 from phenoloom.sources.convert import convert
-from tests.extracts import cells, read_with, written
+from tests.extracts import cells, read_with, sample, written
 
 
 @pytest.fixture(scope="module")
@@ -159,7 +159,7 @@ def test_any_table_survives_the_plain_layout(tmp_path_factory, rows):
 
 
 def test_the_mimic_demo_survives_the_plain_layout(shared, tmp_path):
-    records = read_with(shared / "mimic4_demo")
+    records = sample(shared / "mimic4_demo")
     assert_same(records, read_with(convert(records, tmp_path / "out", "plain")))
 
 

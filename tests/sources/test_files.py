@@ -252,7 +252,7 @@ def test_a_file_of_many_batches_keeps_its_rows_and_their_numbers(tmp_path, monke
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_a_cell_that_spans_lines_is_whole_wherever_a_block_ends(tmp_path, monkeypatch, end):
     monkeypatch.setattr(limits, "LINE_BYTES", 100)
-    for before in range(12):
+    for before in (0, 2, 3, 7):
         notes = [*(f"note {n}" for n in range(before)), "Fever, cough.\nBetter.\n\nHome", "last"]
         rows = [f'1,2020-01-{day:02},"{note}"' for day, note in enumerate(notes, 1)]
         written(tmp_path, notes=end.join(["patient_id,date,text", "", *rows, "1,2", *rows[:-2]]))

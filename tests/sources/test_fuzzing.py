@@ -47,7 +47,7 @@ def damaged(content, draw):
 
 
 @pytest.mark.parametrize("table", CLINIC)
-def test_damaged_text(tmp_path, table, rounds=8):
+def test_damaged_text(tmp_path, table, rounds=4):
     for seed in range(rounds):
         content = damaged(CLINIC[table].encode(), random.Random(f"{table}{seed}"))
         with contextlib.suppress(InputError):

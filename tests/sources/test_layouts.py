@@ -1,14 +1,11 @@
 """MIMIC, Synthea and the example mappings, on the public datasets and on small extracts."""
 
 from datetime import datetime
-from pathlib import Path
 
 import polars as pl
 import pytest
 
-from tests.extracts import cells, read_with, reasons, written
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
+from tests.extracts import cells, read_with, reasons, sample, written
 
 
 @pytest.mark.parametrize(
@@ -22,7 +19,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     ],
 )
 def test_the_examples_load_their_published_counts(shared, folder, patients, deaths, events):
-    records = read_with(shared / folder, mapping=EXAMPLES / f"{folder}.toml")
+    records = sample(shared / folder)
     assert (len(records), records.patients["death"].count()) == (patients, deaths)
     assert events.items() <= records.provenance.events.items()
     faults = reasons(count for count in records.provenance.rejected if not count.sound)
@@ -49,7 +46,7 @@ def test_the_examples_load_their_published_counts(shared, folder, patients, deat
     ],
 )
 def test_each_row_of_a_known_layout_is_loaded_or_counted(shared, folder, patients, deaths, files):
-    records = read_with(shared / folder)
+    records = sample(shared / folder)
     assert (len(records), records.patients["death"].count()) == (patients, deaths)
     for table, names in files.items():
         paths = [path for name in names.split() for path in (shared / folder).rglob(f"{name}.csv*")]
@@ -61,7 +58,7 @@ def test_each_row_of_a_known_layout_is_loaded_or_counted(shared, folder, patient
 
 def test_syntheas_names_and_addresses_are_not_stored(shared):
     people = pl.read_csv(shared / "synthea_csv_small" / "patients.csv", infer_schema=False)
-    records = read_with(shared / "synthea_csv_small")
+    records = sample(shared / "synthea_csv_small")
     stored = pl.read_parquet(records.files).write_csv() + records.patients.write_csv()
     assert not [
         cell for name in ("FIRST", "LAST", "SSN", "ADDRESS") for cell in people[name] if cell in stored

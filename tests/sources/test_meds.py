@@ -6,7 +6,7 @@ import pytest
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
 from phenoloom.sources.meds_codes import meaning_of
-from tests.extracts import cells, read_with, reasons
+from tests.extracts import cells, read_with, reasons, sample
 
 SCHEMA = {
     "subject_id": pl.Int64,
@@ -30,7 +30,7 @@ def meds(folder, *rows):
 
 @pytest.fixture(scope="module")
 def demo(shared):
-    return read_with(shared / "mimic4_demo_meds")
+    return sample(shared / "mimic4_demo_meds")
 
 
 def test_every_row_of_the_mimic_demo_is_accounted_for(demo, shared):
@@ -45,7 +45,7 @@ def test_every_row_of_the_mimic_demo_is_accounted_for(demo, shared):
 
 
 def test_the_mimic_demo_is_the_same_through_csv_and_meds(demo, shared):
-    csv = read_with(shared / "mimic4_demo")
+    csv = sample(shared / "mimic4_demo")
 
     def both(table, *columns, where=True):
         return [each.table(table).filter(where).select(columns).sort(columns) for each in (csv, demo)]
