@@ -115,7 +115,8 @@ def attrition_table(steps: Sequence[tuple[str, int]], min_cell: int, unit: str =
 
 def hide_near(attrition: pl.DataFrame, others: Array, min_cell: int, keep_last: bool) -> pl.DataFrame:
     """An attrition table that stands beside others, less the counts that lie just off one of theirs."""
-    near: Array = is_small(np.abs(attrition["patients"].to_numpy()[:, None] - others), min_cell).any(axis=1)
+    gaps = np.abs(attrition["patients"].to_numpy()[:, None] - others)
+    near = np.asarray(is_small(gaps, min_cell).any(axis=1))
     near[-1] &= not keep_last
     shown = pl.when(pl.Series(~near)).then("patients")
     return attrition.with_columns(shown, removed=-shown.diff())
