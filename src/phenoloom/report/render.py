@@ -40,8 +40,13 @@ def render(page: Page) -> Rendered:
 
 
 def _with_own_ids(drawn: str, name: str) -> str:
-    """Vega numbers its clip paths and gradients anew for each chart, and one page holds many charts."""
-    return re.sub(r'(id="|="url\(#)(clip\d+|gradient_\d+)', rf"\g<1>{name}-\g<2>", drawn)
+    """Vega's ids of clip paths and gradients depend on what it drew before, and may clash on one page."""
+    numbers: dict[str, int] = {}
+    return re.sub(
+        r'(id="|="url\(#)(clip\d+|gradient_\d+)',
+        lambda found: f"{found[1]}{name}-{numbers.setdefault(found[2], len(numbers))}",
+        drawn,
+    )
 
 
 def _cells(rows: pl.DataFrame) -> list[list[str]]:
