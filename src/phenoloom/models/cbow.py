@@ -63,7 +63,7 @@ def _noise_table(counts: Array) -> Array:
     """Tokens, each repeated in proportion to the 3/4 power of its count."""
     cumulative = np.cumsum(counts**0.75)
     points = (np.arange(16 * len(counts)) + 0.5) * (cumulative[-1] / (16 * len(counts)))
-    return np.searchsorted(cumulative, points).astype(np.int32)
+    return np.asarray(np.searchsorted(cumulative, points), np.int32)
 
 
 def _order_by_content(sequences: Sequences) -> Array:

@@ -65,4 +65,4 @@ def one_vs_one(X: Array, classes: Array, new: Array, penalty: float) -> Array:
         vote = np.sign(margin) + np.tanh(margin) / len(names)
         votes[:, a] += vote
         votes[:, b] -= vote
-    return np.take(names, votes.argmax(axis=1))
+    return np.asarray(names[votes.argmax(axis=1)])

@@ -56,7 +56,9 @@ def balanced_sample(rows: Array, label: Array, size: int) -> Array:
 
 def _weights(label: Array, train: Array, sample: Array) -> Array:
     """They give a balanced sample the training patients' rate again."""
-    return np.where(label, *(np.sum(label[train] == kind) / np.sum(label[sample] == kind) for kind in (1, 0)))
+    return np.asarray(
+        np.where(label, *(np.sum(label[train] == kind) / np.sum(label[sample] == kind) for kind in (1, 0)))
+    )
 
 
 def _boosted(
