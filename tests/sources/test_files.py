@@ -106,9 +106,12 @@ def test_a_single_file_is_known_by_its_columns(tmp_path, clean):
     assert read_with(written(tmp_path, export=CLEAN) / "export.csv").provenance.fingerprint == clean
 
 
-def test_the_encoding_is_found_where_the_first_accent_lies_far_down(tmp_path):
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_the_encoding_is_found_where_the_first_accent_lies_far_down(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(limits, "LINE_BYTES", 50_000)
     text = HEADER + ROWS[1] * 5_000 + ROWS[0]
-    assert cells(read_with(written(tmp_path, labs=text.encode("cp1252"))), "labs", "unit")[0] == "µmol/L"
+    units = cells(read_with(written(tmp_path, labs=text.encode(encoding))), "labs", "unit")
+    assert units == ["µmol/L", *[None] * 5_000]
 
 
 def test_another_encoding_can_be_named(tmp_path):

@@ -98,7 +98,14 @@ class Batch:
         return text
 
     def value(self, column: str) -> pl.Series:
-        return self.within(as_value(self.rows[column])) if self.has(column) else self.cells(column)
+        if not self.has(column):
+            return self.cells(column)
+        cells = self.rows[column]
+        if (
+            cells.dtype == pl.String and len(cells) and cells.eq_missing(cells[0]).all()
+        ):  # as a system often is
+            return self.within(as_value(cells[:1])).new_from_index(0, len(cells))
+        return self.within(as_value(cells))
 
     def word(self, column: str) -> pl.Series:
         return self.within(as_word(self.rows[column])) if self.has(column) else self.cells(column)

@@ -12,7 +12,7 @@ import pyarrow.csv as arrow_csv
 
 from phenoloom.sources import limits
 from phenoloom.sources.archives import unpacking
-from phenoloom.sources.decoding import decoding, not_text
+from phenoloom.sources.decoding import decoding, encoding_of, not_text
 from phenoloom.sources.dialects import Dialect, too_long
 from phenoloom.sources.extract import DataFile
 
@@ -29,7 +29,7 @@ def parsed(file: DataFile, dialect: Dialect, places: list[int]) -> Iterator[Bloc
     parser = _Parser(dialect, places)
     try:
         with decoding(file), unpacking(file.name):
-            finished = dialect.encoding == "utf_8" and (yield from _by_lines(file, parser))
+            finished = dialect.encoding in (None, "utf_8") and (yield from _by_lines(file, parser))
             if not finished:
                 yield from _by_rows(file, parser)
     except pa.ArrowInvalid as error:
@@ -42,7 +42,7 @@ def parsed(file: DataFile, dialect: Dialect, places: list[int]) -> Iterator[Bloc
 
 class _Parser:
     def __init__(self, dialect: Dialect, places: list[int]) -> None:
-        self.dialect, self.places = dialect, places
+        self.dialect, self.places, self.encoding = dialect, places, dialect.encoding
         self.lines = 0  # from the top of the file, that are done with
         self._ragged: list[tuple[int, str]] = []
 
@@ -59,7 +59,7 @@ class _Parser:
                 use_threads=False,
                 skip_rows=0 if offset else self.dialect.header_lines,
                 column_names=names,
-                encoding=self.dialect.encoding.replace("utf_8", "utf8"),
+                encoding=(self.encoding or "utf_8").replace("utf_8", "utf8"),
                 **reading,
             ),
             arrow_csv.ParseOptions(
@@ -92,8 +92,12 @@ def _by_lines(file: DataFile, parser: _Parser) -> Generator[Block, None, bool]:
             # An open quote would take in the empty line that is added, and so show in the count.
             text = b"".join([text, rest, b"\n" if (rest or text).endswith(b"\n") else b"\n\n"])
             file.check_size(size := size + len(text))
+            if not (plain := text.isascii()):
+                parser.encoding = parser.encoding or encoding_of(file)
+                if parser.encoding != "utf_8":
+                    return False
             options = parser.options(
-                parser.lines, multiline=b'"' in text, check_utf8=not text.isascii(), block_size=len(text)
+                parser.lines, multiline=b'"' in text, check_utf8=not plain, block_size=len(text)
             )
             cells = pl.DataFrame(arrow_csv.read_csv(pa.py_buffer(text), *options))
             ragged, lines = parser.take_ragged(), _line_count(text)
@@ -113,6 +117,7 @@ def _line_count(text: bytes) -> int:
 
 def _by_rows(file: DataFile, parser: _Parser) -> Iterator[Block]:
     """The rest of the file, where a quoted cell may run on from one block into the next."""
+    parser.encoding = parser.encoding or encoding_of(file)
     done = max(0, parser.lines - parser.dialect.header_lines)
     options = parser.options(
         0, multiline=True, check_utf8=True, block_size=limits.LINE_BYTES, skip_rows_after_names=done

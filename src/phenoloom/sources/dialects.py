@@ -21,7 +21,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 @dataclass(frozen=True)
 class Dialect:
-    encoding: str
+    encoding: str | None  # None where the file starts in plain ASCII, which shows none
     separator: str
     header: list[str]
     header_lines: int  # down to the header's last
@@ -58,8 +58,9 @@ def split_rows(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
 
 
 def dialect_of(file: DataFile, expected: Collection[str], encoding: str | None) -> Dialect:
-    encoding = encoding or encoding_of(file)
-    lines = _head(file, encoding)
+    if not (encoding or next(file.blocks(limits.LINE_BYTES), b"").isascii()):
+        encoding = encoding_of(file)
+    lines = _head(file, encoding or "utf_8")
     if not any(map(str.strip, lines)):
         raise InputError(f"{file} is empty: it has not even a header. Export it again, or remove it.")
     candidates = []
