@@ -105,7 +105,13 @@ def sites(folder, scale):
     second = ph.topics(population(seed=2, coding="icd10", topics=6).tables, quiet=True)
     print_table(
         "An ICD-9 site with seven topics, and an ICD-10 site with six of them",
-        [ph.compare(first, second).metrics],
+        ph.compare(first, second)
+        .tables["matches"]
+        .filter(result="first")
+        .group_by("kind", "verdict")
+        .len("Number")
+        .sort("kind", "verdict")
+        .to_dicts(),
     )
 
 
