@@ -54,7 +54,7 @@ def leaks(folder, secrets=(), min_cell=11):
             if 0 < int(match[1]) < min_cell:
                 found.append(f"{name} says {match.group()!r}")
         if path.suffix == ".csv":
-            table = pl.read_csv(path, infer_schema_length=None).to_dict(as_series=False)
+            table = pl.read_csv(path, infer_schema_length=None, glob=False).to_dict(as_series=False)
             found += [f"{name}: {each}" for each in _small_counts(table, min_cell)]
         elif path.suffix == ".json":
             found += [f"{name}: {each}" for each in _small_counts(json.loads(text), min_cell)]

@@ -37,6 +37,7 @@ class Case(NamedTuple):
 
 CASES = {
     "PoissonDirichlet": Case(lambda: models.PoissonDirichlet(3), COUNTS, "components_"),
+    "AdditivePoisson": Case(lambda: models.AdditivePoisson(3), COUNTS, "components_"),
     "LDA": Case(lambda: models.LDA(3), COUNTS, "components_"),
     "ICA": Case(lambda: models.ICA(3), MIXED, "mixing_"),
     "KMeans": Case(lambda: models.KMeans(3), COUNTS, "cluster_centers_"),

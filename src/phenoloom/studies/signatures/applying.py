@@ -46,7 +46,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     dated = cohort.records
     if model.outcome is not None and (design is not None or settings.labels is not None):
         with draft.part("Validation"):
-            dated, _ = with_outcomes(cohort, design, design and last_day(records, settings))
+            dated, _ = with_outcomes(cohort, design, last_day(records, settings) if design else None)
     known = cut_at_end(dated, DATE)
     scored = model.score(known)
     _add_drift(draft, model, scored.tally, len(known))

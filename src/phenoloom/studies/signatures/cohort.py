@@ -44,7 +44,7 @@ def study_cohort(records: Records, settings: SignaturesSettings) -> StudyCohort:
         return StudyCohort(with_splits(cohort.records, settings), None, cohort.attrition)
 
     cohort = by_earlier_events(cohort, settings)
-    records, attrition = with_outcomes(cohort, design, design and last_day(records, settings))
+    records, attrition = with_outcomes(cohort, design, last_day(records, settings) if design else None)
     records = with_splits(records, settings)
     if settings.split == "time":
         # The latest of all patients seldom have a whole window, so hold out the latest of those who do.
