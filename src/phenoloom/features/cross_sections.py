@@ -15,7 +15,7 @@ from scipy import sparse
 
 from phenoloom.features.curves import code_rates, drug_use, lab_levels
 from phenoloom.features.plausible import Bounds
-from phenoloom.features.series import KINDS, SeriesReader, days_since_start
+from phenoloom.features.series import KINDS, SeriesReader, days_since_start, differs
 from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
@@ -123,10 +123,7 @@ class Curves:
     def _table(
         self, patients: pl.DataFrame, events: pl.DataFrame, table: str, times: Times
     ) -> tuple[Array, Array, Array]:
-        begins = pl.any_horizontal(
-            pl.col(name).ne_missing(pl.col(name).shift()) for name in ("row", "column")
-        )
-        runs = events.select("row", "column").with_row_index("first").filter(begins)
+        runs = events.select("row", "column").with_row_index("first").filter(differs("row", "column"))
         edges = np.r_[runs["first"].to_numpy(), events.height].astype(np.int64)
         run, section = _pairs(runs["row"].to_numpy(), times)
         day, at = events["day"].to_numpy(writable=True), times.day[section]

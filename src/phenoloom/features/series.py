@@ -46,6 +46,27 @@ def in_units(labs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
     return labs
 
 
+def differs(*columns: str) -> pl.Expr:
+    """Whether a row differs from the one above it."""
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in columns)
+
+
+def _in_series(events: pl.DataFrame) -> pl.DataFrame:
+    """A shard's events are in time order already, and one stable sort on one key keeps that."""
+    return events.sort(pl.col("row").cast(pl.Int64) * 2**32 + pl.col("column"), maintain_order=True)
+
+
+def _merged(events: pl.DataFrame, value: pl.Expr) -> pl.DataFrame:
+    """In series, with one `value` for events at the same time."""
+    keys = "row", "column", "day"
+    events = _in_series(events)
+    first = events.select(differs(*keys)).to_series()
+    if first.all():
+        return events
+    times = events.group_by(first.cum_sum().set_sorted().alias("time"), maintain_order=True)
+    return events.filter(first).with_columns(times.agg(value=value)["value"])
+
+
 @dataclass(frozen=True)
 class SeriesReader:
     grouping: Grouping
@@ -60,21 +81,24 @@ class SeriesReader:
         """
         named = [name for name in ("system", "code") if name in TABLES[table]]
         events = shard.numbered(table, "start").join(
-            columns.lazy().select(*named, "column"), on=named, nulls_equal=True
+            columns.lazy().select(*named, "column"), on=named, nulls_equal=True, maintain_order="left"
         )
         events, keys = events.with_columns(day=days_since_start("time")), ["row", "column", "day"]
+        value = pl.col("value")
         if table == "labs":
             labs = in_units(events.select(*keys, "code", "unit", "value").collect(), self.units)
-            merged = self.bounds.clean(labs).lazy().drop_nulls("value").group_by(keys).agg(pl.median("value"))
-        elif table == "medications":
-            ends = days_since_start("end")
-            merged = events.group_by(keys).agg(value=pl.when(ends.is_not_null().all()).then(ends.max()))
-        else:
-            # A code counts once a day, and all its history before the record starts counts once, at the start.
-            date = pl.max_horizontal("time", "start").dt.date()
-            merged = events.group_by("row", "column", date).agg(pl.col("day").min().clip(0))
-            merged = merged.select(*keys, value=pl.lit(None, pl.Float64))
-        return merged.sort(keys).collect()
+            return _merged(self.bounds.clean(labs).select(*keys, value).drop_nulls("value"), value.median())
+        if table == "medications":
+            courses = events.select(*keys, value=days_since_start("end")).collect()
+            return _merged(courses, pl.when(value.is_not_null().all()).then(value.max()))
+        # A code counts once a day, and all its history before the record starts counts once, at the start.
+        date = pl.max_horizontal("time", "start").dt.date()
+        dated = events.select("row", "column", pl.col("day").clip(0), date=date).collect()
+        return (
+            _in_series(dated)
+            .filter(differs("row", "column", "date"))
+            .select(*keys, value=pl.lit(None, pl.Float64))
+        )
 
     def codes(self, records: Records) -> pl.DataFrame:
         """table, system, code, variable and label of every code in the records."""
