@@ -79,11 +79,14 @@ def _deaths(result: ResultData) -> Finding | None:
         f"{estimate(*wilson(row['share'], row['size']), '.0%')} in “{result.name('subgroup', row['subgroup'])}”"
         for row in cells.sort(pl.col("share"))[[0, -1]].to_dicts()
     )
-    among = "" if cells.height == result.metrics["subgroups"] else ", of those whose counts can be shown"
-    return Finding(
-        f"Deaths range from {low} to {high}{among}. Subgroups come from whole stays, so this describes them "
-        "and predicts nothing."
+    # The hidden subgroups are the extreme ones, so the range of the others would understate the difference.
+    rates = (
+        f"Deaths range from {low} to {high}."
+        if cells.height == result.metrics["subgroups"]
+        else f"Deaths differ between the subgroups. Some have too few deaths or survivors to show; of the others, "
+        f"the highest rate is {high}."
     )
+    return Finding(f"{rates} Subgroups come from whole stays, so this describes them and predicts nothing.")
 
 
 def methods(result: ResultData) -> list[str]:

@@ -43,7 +43,7 @@ def _discrimination(table: pl.DataFrame) -> list[pl.Expr]:
     columns = [
         _LEAD,
         _MODEL,
-        pl.col("cases_rounded").alias("Cases"),
+        pl.col("cases_rounded").alias("Cases, rounded"),
         estimates("auc", "auc_low", "auc_high").alias("AUC"),
         estimates("ppv", "ppv_low", "ppv_high", ".0%").alias("PPV"),
         estimates("lift", "lift_low", "lift_high", ".3g").alias("Lift"),

@@ -107,7 +107,7 @@ def _test_set(table: pl.DataFrame) -> str:
     return (
         f"Every figure here is from {test['rows']:,} {unit} that the model never saw, with {test['cases']:,} "
         f"cases. The observed rate is {observed} and the mean predicted risk {test['mean_risk']:.1%}. "
-        f"The calibration slope is {test['calibration_slope']:.2f}; under 1, risks are too extreme."
+        f"The calibration slope is {test['calibration_slope']:.2f} (1 is ideal; less means risks too extreme)."
     )
 
 

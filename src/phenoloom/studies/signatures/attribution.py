@@ -49,7 +49,7 @@ def add_attribution(draft: Draft, scored: Scored) -> Array:
 
 
 def add_binned(draft: Draft, scored: Scored, factors: Array) -> dict[int, Array]:
-    """Publish bins of each source's expression. Return who lies in those that add to the risk, by source."""
+    """Publish bins of each source's expression. Return, by source, who is in those where more of it adds risk."""
     assert scored.attributions is not None
     scores, labelled = scored.scores, np.flatnonzero(scored.scores["label"].is_not_null().to_numpy())
     outcomes = Outcomes.of(scores["label"].fill_null(0).to_numpy(), scores["weight"].to_numpy())
@@ -65,7 +65,7 @@ def add_binned(draft: Draft, scored: Scored, factors: Array) -> dict[int, Array]
             safe_edges(outcomes.label[order], expression[order], size, draft.min_cell)
         ):
             who = order[first:stop]
-            raising[factor][who] = attribution[who].mean() > 0
+            raising[factor][who] = min(attribution[who].mean(), expression[who].mean()) > 0
             rows.append(
                 {
                     "factor": factor,

@@ -88,6 +88,8 @@ def _names(leading: pl.DataFrame) -> dict[int, str]:
 def _phrase(label: str, kind: str, raised: bool) -> str:
     if kind == "age":
         return "older" if raised else "younger"
+    if (kind, label) == ("trait", "Female"):
+        return "female" if raised else "male"
     if len(label) > _LONGEST_LABEL:
         label = label[:_LONGEST_LABEL].rsplit(" ", 1)[0].rstrip(",;") + "…"
     lowered = {"lab": "low ", "trait": "not "}.get(kind, "less ")

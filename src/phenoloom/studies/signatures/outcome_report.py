@@ -40,8 +40,9 @@ def attribution_finding(result: ResultData) -> Finding | None:
     table = _in_points(result).sort("mean_positive", "factor", descending=[True, False])
     leading = table.filter(pl.col("mean_positive") >= pl.col("mean_positive").max() / 3).head(3)
     claims = [
-        f"“{row['source']}”, which {row['more']}, with "
-        f"{estimate(row['mean_positive'], row['mean_positive_low'], row['mean_positive_high'], '.1f')} points"
+        f"“{row['source']}”, which {row['more']}: "
+        f"{estimate(row['mean_positive'], row['mean_positive_low'], row['mean_positive_high'], '.1f')} "
+        "percentage points"
         for row in leading.iter_rows(named=True)
     ]
     return Finding(
@@ -134,8 +135,8 @@ def _later(result: ResultData, later: pl.DataFrame) -> Table:
         pl.col("q").alias("q"),
     )
     caption = (
-        "Diagnoses first made after the index date that are commoner in the bins above the dashed line, at a false "
-        "discovery rate of 5%. They may be disease that was there already, but not yet found."
+        "Diagnoses first made after the index date that are commoner where a source is above its mean and adds to "
+        "the risk, at a false discovery rate of 5%. They may be disease that was there already, but not yet found."
     )
     return Table("Later diagnoses that fall there", rows, caption, "later_diagnoses")
 

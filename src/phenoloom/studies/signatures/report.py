@@ -87,7 +87,7 @@ def _source_findings(result: ResultData) -> list[Finding]:
         "may only reflect the length of the record": by_length,
     }
     if said := listing(f"{count:,} {words}" for words, count in rest.items() if count):
-        second += f" Of the rest, {said}." if stable.height else f" {said}."
+        second += f" Another {said}." if stable.height else f" {said}."
     return [
         Finding(first + (f" The strongest that hold: {leading}." if stable.height else "")),
         Finding(second, "good" if result.metrics["stable"] else "caution"),
