@@ -87,7 +87,7 @@ def test_a_mapping_may_lie_apart_from_its_data(tmp_path, wide):
 
 
 def test_formats_filters_flags_and_ids_from_file_names(tmp_path):
-    rows = "when,state,gout,asthma\n03/04/21,final,1,0\n03/04/21,final,1,0\n05/04/21,void,1,1\n"
+    rows = "when,state,gout,asthma\n03/04/21,final,1,0\n03/04/21,final,1,0\n05/04/21,void,1,1\n06/04/21,VOID,1,1\n"
     mapping = """[diagnoses]
         file = "p*.csv"
         unless = { state = "void" }

@@ -119,7 +119,8 @@ def _distinct(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 
 
 def _among(cells: pl.Series, values: tuple[str, ...]) -> pl.Series:
-    return as_text(cells).fill_null("").is_in([*values, *(f"{value}.0" for value in values)])
+    words = [value.lower() + point for value in values for point in ("", ".0")]
+    return as_text(cells).str.to_lowercase().fill_null("").is_in(words)
 
 
 def _selected(rows: pl.DataFrame, section: Section) -> pl.DataFrame:
