@@ -39,6 +39,12 @@ def test_system_names(text, table, name):
     assert system_name(text, table) == name
 
 
+@pytest.mark.parametrize("system", [None, "ICD9CM"])
+def test_undotted_codes_that_were_read_as_decimals(system):
+    assert [code for _, code in settled(["4280.0", "311.0", "25000.0"], system)] == ["4280", "311", "25000"]
+    assert [code for _, code in settled(["428.0", "401.0"], system)] == ["4280", "4010"]
+
+
 def test_zeros_dots_case_and_padding():
     assert settled(["04280", "4280", "428.0", "4280 ", "4280.0", "i50.9"]) == [
         ("ICD9CM", "04280"),

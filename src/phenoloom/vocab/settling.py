@@ -45,7 +45,7 @@ def settle(codes: pl.DataFrame, table: str, where: str) -> pl.DataFrame:
     codes = codes.with_columns(
         settled_system=stated.replace_strict(names, default=None, return_dtype=pl.String),
         written="code",
-        code=undressed(pl.col("code").str.replace(_PREFIX, "")),
+        code=undressed(_unfloated(pl.col("code").str.replace(_PREFIX, ""))),
     )
     undeclared = codes.filter(_system.is_null()).select("code").drop_nulls().unique().sort("code")
     if undeclared.height:
@@ -64,6 +64,13 @@ def settle(codes: pl.DataFrame, table: str, where: str) -> pl.DataFrame:
         settled_code=pl.when(local).then(pl.col("written").str.strip_chars()).otherwise("settled_code"),
         zeros_restored=family(_system).eq_missing("icd9") & longer,
     ).drop("written")
+
+
+def _unfloated(code: pl.Expr) -> pl.Expr:
+    """Where every number ends in .0, as 4280.0 does, the column was read as decimals: 311.0 is 311."""
+    numbers = code.filter(code.str.contains(r"^[\d.]+$"))
+    floated = numbers.str.ends_with(".0").all() & numbers.str.contains(r"^\d{4}").any()
+    return pl.when(floated).then(code.str.replace(r"^(\d+)\.0$", "${1}")).otherwise(code)
 
 
 def _listed(code: pl.Expr, table: str, revision: str, *, full: bool = False) -> pl.Expr:
