@@ -61,6 +61,12 @@ def test_a_small_count_is_hidden_with_all_that_would_give_it_away(draft):
     assert rows.row(0)[:4] == ("rare", "90 (45%)", "–", "–")
 
 
+def test_a_bound_on_what_is_explained_is_rounded_up(draft):
+    rows = {"kind": "factor", "number": 1, "covariate": "Age", "r2": 0.044, "low": 0.03, "high": 0.06}
+    draft.table("tracking", pl.DataFrame([rows]))
+    assert "more than 5%" in tracking_finding(finished(draft), "factor").text
+
+
 def test_subgroups_that_restate_age_are_called_out(draft):
     covariates = {"Age": pl.Series(50 + POINTS[:, 0]), "Sex": pl.Series(["F", "M"] * 225)}
     add_tracking(draft, "subgroup", GROUPS, covariates)

@@ -1,5 +1,6 @@
 """What factors and subgroups track: the table, and its part of the report."""
 
+import math
 from typing import Literal, TypeAlias
 
 import polars as pl
@@ -39,7 +40,7 @@ def tracking_finding(result: ResultData, kind: Kind, noun: str | None = None) ->
     if tracked.is_empty():
         return Finding(
             f"The {noun} do not merely restate {listing(map(_in_a_sentence, _covariates(result, kind)))}: "
-            f"none of these explains more than {max(table['r2'][0], 0.01):.0%} of any of them."
+            f"none of these explains more than {max(math.ceil(100 * table['r2'][0]), 1)}% of any of them."
         )
     claims = [
         f"{_in_a_sentence(row['covariate'])} explains {estimate(row['r2'], row['low'], row['high'], '.0%')} "
