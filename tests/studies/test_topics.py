@@ -375,3 +375,11 @@ def test_it_runs_on_snomed_codes_under_their_names(shared):
     result = ph.topics(shared / "omop_synthea27nj", quiet=True)
     assert result.tables["loadings"]["variable"].str.starts_with("snomed:").all()
     assert "Acute viral pharyngitis" in result.tables["loadings"]["label"]
+
+
+def test_time_before_recruitment_and_an_unsupported_number_of_topics_are_pointed_out(shared):
+    records = ph.read(shared / "nafld", mapping=EXAMPLES / "nafld.toml")
+    early = " ".join(ph.topics(records, subgroups=2, starts=1, quiet=True).warnings)
+    assert "no one dies before day 0" in early and "does not say how many" in early
+    later = ph.topics(records, topics=2, subgroups=2, starts=1, landmark=10, quiet=True)
+    assert "day 0" not in " ".join(later.warnings)

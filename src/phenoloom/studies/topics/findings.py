@@ -92,7 +92,7 @@ def recurrence(result: ResultData) -> Finding:
     mean = result.metrics["recurrence"]
     how = f"when two halves of the patients are analysed apart (mean correlation {mean:.2f}; {RECURS} is the bar)"
     if stable == total:
-        return Finding(f"All {total} topics recur {how}.", "good")
+        return Finding(f"{'Both' if total == 2 else f'All {total}'} topics recur {how}.", "good")
     if not stable:
         return Finding(
             f"None of the topics recurs {how}. They may be chance: do not interpret them.", "caution"

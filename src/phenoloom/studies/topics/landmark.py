@@ -11,7 +11,7 @@ from phenoloom.evaluate.survival import log_rank, survival_from
 from phenoloom.features.counts import diagnosis_counts, is_undated
 from phenoloom.features.demographics import demographics
 from phenoloom.records.follow_up import as_duration
-from phenoloom.records.schema import years_between
+from phenoloom.records.schema import DAY_ZERO, years_between
 from phenoloom.records.store import Records
 from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
@@ -117,6 +117,7 @@ def add_study_survival(
     before = model.shares(counts)
     people = outcomes(early, before, found.centres)
     add_landmark_survival(draft, people)
+    _caution_about_day_zero(draft, early, study.described.records)
     draft.facts["landmark"] = model.landmark
 
     if rival.centres is not None:
@@ -153,6 +154,19 @@ def add_study_survival(
             adjusted = adjusted_smallest_p(smallest, years, died, clusterings, settings.seed)
             draft.facts["smallest_p"][name] = {"p": smallest, "adjusted": adjusted}
     draft.table("log_rank_by_clustering", table)
+
+
+def _caution_about_day_zero(draft: Draft, early: Records, everyone: Records) -> None:
+    """Where day 0 is the day of recruitment, everyone lives until then, and the time before it is immortal."""
+    if (
+        everyone.provenance.time_kind == "relative"
+        and (early.patients["cutoff"] < DAY_ZERO).sum() > len(early) / 10
+        and not (everyone.patients["death"] < DAY_ZERO).any()
+    ):
+        draft.warn(
+            "For many patients the landmark lies before day 0, and no one dies before day 0. If that is when "
+            "they were recruited, survival is overstated. Choose a --landmark that reaches day 0."
+        )
 
 
 def _log_rank_p(rows: pl.DataFrame, groups: Array) -> float:

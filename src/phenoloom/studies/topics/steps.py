@@ -86,6 +86,11 @@ def _fit(draft: Draft, table: CountTable, settings: TopicsSettings) -> Fit:
         step("Choosing the number of topics")
         count, evidence = choose_topics(table, settings.seed)
         draft.table("topic_choice", evidence)
+        if (evidence["gain"] <= 0).all():
+            draft.warn(
+                "No number of topics predicted hidden counts better than a single topic, so the data does not "
+                f"say how many there are. Read the {count} shown as one way to sort the diseases."
+            )
     else:
         count = settings.topics
         if count > len(table):
