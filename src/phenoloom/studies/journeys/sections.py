@@ -51,19 +51,23 @@ def _clusters(result: ResultData) -> Section | None:
 
 
 def _course(result: ResultData) -> Figure | None:
-    if "course" not in result.tables or result.tables["course"].is_empty():
+    if "course" not in result.tables or not (result.tables["course"]["at_least"] > 0).any():
         return None
     course = result.tables["course"].with_columns(row=pl.format("{} · {}", "subgroup", "label"))
+    course = course.filter(pl.col("at_least").max().over("row") > 0)
     own = course.select("row", when=pl.col("quarter").replace_strict(_QUARTERS), share="at_least")
     others = course.group_by("row", maintain_order=True).agg(share=pl.col("elsewhere_at_least").mean())
     cells = pl.concat([own, others.with_columns(when=pl.lit("Other patients"))], how="diagonal")
+    cells = cells.with_columns(
+        pl.when(pl.col("share") > 0).then("share")
+    )  # "At least 0%" would read as none.
     title = "Patients with it"
     chart = heatmap(cells, "row", "when", "share", title, format=".0%", column_title="Quarter of the stay")
     caption = (
         "Each row is a result or drug that sets a subgroup apart, behind the subgroup's number. At least this "
         "share of its patients had it in each quarter of their stay, up to its last event. The last column gives "
         "all other patients, averaged over the quarters. Shares are rounded down, and further where very few had "
-        "it, or very few did not."
+        "it, or very few did not. A blank is under 5%, or too few to show, and a small subgroup may have no rows."
     )
     return Figure("course", "What is typical of each subgroup, over the course of a stay", chart, caption)
 
