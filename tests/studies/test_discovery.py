@@ -1,10 +1,13 @@
 """What `discover` and `run` add to the studies, on a small wide table and a small extract."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import polars as pl
 import pytest
 
 import phenoloom as ph
+from phenoloom.studies.discovery.claims import FAILS, HOLDS, IN_PART, claims
 
 
 @pytest.fixture
@@ -55,3 +58,30 @@ def test_a_file_among_one_studys_options_lies_beside_the_study_file(extract, tmp
     ph.run(study, dry_run=True, quiet=True).save(tmp_path / "out")
     again = ph.run(tmp_path / "out" / "study.toml", quiet=True)
     assert again.studies["topics"].summary["cohort"]["patients"] == 100
+
+
+def test_the_outcome_may_be_death_in_the_admission(extract):
+    visits = pl.read_csv(extract / "visits.csv")
+    visits.with_columns(died=(pl.int_range(pl.len()) % 3 == 0)).write_csv(extract / "visits.csv")
+    result = ph.discover(extract, outcome="died", dry_run=True, quiet=True)
+    assert result.studies["screen"].settings["outcome"] == "died"
+    with pytest.raises(ph.InputError, match="'dead' is not a column"):
+        ph.discover(extract, outcome="dead", dry_run=True, quiet=True)
+
+
+@pytest.mark.parametrize(
+    ("stable", "distinct", "verdict"), [(False, True, FAILS), (True, False, IN_PART), (True, True, HOLDS)]
+)
+def test_topics_that_recur_hold_whatever_their_subgroups_do(stable, distinct, verdict):
+    metrics = {"factors": 4, "stable_factors": 4, "recurrence": 0.9, "subgroups": 3, "stable": stable}
+    result = SimpleNamespace(study="topics", metrics=metrics, facts={"subgroups": {"distinct": distinct}})
+    assert {claim.claim: claim.verdict for claim in claims({"topics": result})} == {
+        "The 4 topics are real patterns": HOLDS,
+        "The 3 subgroups by topic are distinct": verdict,
+    }
+
+
+def test_a_claim_counts_only_the_signatures_that_hold():
+    metrics = {"factors": 52, "stable_factors": 6, "stable": False}
+    (claim,) = claims({"signatures": SimpleNamespace(study="signatures", metrics=metrics)})
+    assert (claim.verdict, claim.claim) == (IN_PART, "6 of the 52 signatures are real patterns")

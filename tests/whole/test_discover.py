@@ -25,6 +25,10 @@ def test_real_hospital_records_give_a_report_that_can_leave(cli, shared, tmp_pat
     assert list(result.studies) == ["topics", "journeys", "signatures", "screen"]
     assert list(result.summary["left_out"]) == ["onset"]
     assert leaks(tmp_path, result.studies["topics"].scores["patient_id"]) == []
+    # Screen lacks one of the 100 patients.
+    assert any("disclosure officer" in warning for warning in result.warnings)
+    # No share can be shown of a subgroup of 18, and its rows must not read as 0%.
+    assert ">0%</text>" not in (tmp_path / "journeys/figures/course.svg").read_text(encoding="utf-8")
 
 
 def test_one_studys_failure_does_not_lose_the_others(cli, extract, tmp_path, monkeypatch):

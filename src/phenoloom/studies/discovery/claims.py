@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from phenoloom.report.wording import estimate, p_value
 from phenoloom.results.data import ResultData
+from phenoloom.studies.topics.recurrence import RECURS
 
 VERDICTS = ("Holds", "Holds in part", "Does not hold")
 HOLDS, IN_PART, FAILS = range(3)
@@ -17,6 +18,10 @@ _PREDICTIONS = {
     "onset": "Earlier records predict the onset of {}",
 }
 _SUBGROUPS = {"topics": "subgroups by topic", "journeys": "kinds of stay", "screen": "clusters of labs"}
+_CHECKS = {
+    "topics": "recurring in separate halves of the patients, with diseases that meet more often than by chance",
+    "signatures": "recurring in separate halves of the patients, and being more than one variable or a record's length",
+}
 
 
 class Claim(NamedTuple):
@@ -54,21 +59,31 @@ def _prediction(result: ResultData) -> Iterator[Claim]:
 def _factors(result: ResultData) -> Iterator[Claim]:
     total, stable = result.metrics.get("factors"), result.metrics.get("stable_factors")
     if total and stable is not None:
-        verdict = FAILS if not stable else HOLDS if result.metrics.get("stable") else IN_PART
-        some = (
-            "None of them recurs" if not stable else "All recur" if stable == total else f"{stable:,} recur"
+        # For topics, `stable` also speaks of the subgroups, which have a claim of their own.
+        holds = (
+            result.metrics["recurrence"] >= RECURS if result.study == "topics" else result.metrics["stable"]
         )
-        which = f"{stable:,} of the" if verdict == HOLDS and stable < total else "The"
-        claim = f"{which} {total:,} {result.study} are real patterns"
-        yield Claim(verdict, result.study, claim, f"{some} in separate halves of the patients")
+        verdict = FAILS if not stable else HOLDS if holds else IN_PART
+        which = f"{stable:,} of the" if 0 < stable < total else "The"
+        claim = (
+            f"{which} {total:,} {result.study} {'is a real pattern' if stable == 1 else 'are real patterns'}"
+        )
+        passed = "All" if stable == total else f"{stable:,}" if stable else "None"
+        yield Claim(verdict, result.study, claim, f"{passed} passed the checks: {_CHECKS[result.study]}")
 
 
 def _subgroups(result: ResultData) -> Iterator[Claim]:
     if total := result.metrics.get("subgroups"):
-        stable = result.metrics.get("stable")
-        evidence = "They pass the checks of stability" if stable else "They fail the checks of stability"
+        verdict, evidence = FAILS, "They fail the checks of stability"
+        if result.metrics.get("stable"):
+            verdict, evidence = HOLDS, "They pass the checks of stability"
+            if not result.facts["subgroups"]["distinct"]:
+                verdict, evidence = (
+                    IN_PART,
+                    "They are stable, but nothing marks a border between some of them",
+                )
         claim = f"The {total} {_SUBGROUPS.get(result.study, 'subgroups')} are distinct"
-        yield Claim(HOLDS if stable else FAILS, result.study, claim, evidence)
+        yield Claim(verdict, result.study, claim, evidence)
 
 
 def _survival(result: ResultData) -> Iterator[Claim]:

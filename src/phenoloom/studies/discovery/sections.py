@@ -26,9 +26,12 @@ def page(result: ResultData, studies: Mapping[str, ResultData]) -> Page:
     links = _links(result.tables["overlap"], studies)
     findings = [_what_ran(list(studies), list(skipped)), *_verdicts(ranked)]
     for link in links.head(1).to_dicts():
-        text = (
-            f"The closest link between two studies: {link['pair']} (correlation {link['correlation']:.2f})."
+        how = (
+            "go together"
+            if link["correlation"] > 0
+            else "are opposed: more of one goes with less of the other"
         )
+        text = f"The closest link between two studies: {link['pair']} {how} (correlation {link['correlation']:.2f})."
         findings.append(Finding(text))
     order = dict.fromkeys([*(claim.study for claim in ranked), *studies])
     pages = {name: own_page(studies[name]) for name in order}
@@ -39,7 +42,7 @@ def page(result: ResultData, studies: Mapping[str, ResultData]) -> Page:
     sections = [
         _trust(ranked) if ranked else None,
         Section("The studies", reports) if reports else None,
-        Section("Skipped", [Finding(f"{name}: {why}") for name, why in skipped.items()]) if skipped else None,
+        _skipped(skipped) if skipped else None,
         _overlap(links) if len(studies) > 1 else None,
     ]
     return Page("What these records show", findings, sections, [_METHODS] if len(studies) > 1 else [])
@@ -50,6 +53,15 @@ def _what_ran(ran: list[str], skipped: list[str]) -> Finding:
         return Finding("This data supports none of the five studies. The reasons are below.", "caution")
     text = f"{counted(len(ran), 'study', 'studies')} ran: {listing(ran)}."
     return Finding(text + (f" Skipped, with the reasons below: {listing(skipped)}." if skipped else ""))
+
+
+def _skipped(reasons: Mapping[str, str]) -> Section:
+    blocks: list[Block] = [Finding(f"{name}: {why}") for name, why in reasons.items()]
+    advice = (
+        "A study's own options go to its own command, such as `phenoloom journeys --stays record`, or under "
+        "[studies.journeys] in study.toml."
+    )
+    return Section("Skipped", [*blocks, advice])
 
 
 def _verdicts(ranked: list[Claim]) -> list[Finding]:
@@ -96,6 +108,8 @@ def _links(overlap: pl.DataFrame, studies: Mapping[str, ResultData]) -> pl.DataF
     strength = pl.when(signed).then(pl.col("correlation").abs()).otherwise("correlation")
     links = overlap.filter(strength >= _OVERLAPS, pl.col("q") < 0.05)
     links = links.filter(pl.all_horizontal(pl.col("first_study", "second_study").is_in(list(studies))))
+    # Of two topics or subgroups, one is the other's mirror: name the one that goes with the pattern.
+    links = links.sort(pl.col("correlation").abs(), "correlation", descending=True, maintain_order=True)
     for own, other in (("first", "second"), ("second", "first")):
         links = links.filter(pl.struct(f"^{own}_.*$", f"{other}_study").is_first_distinct())
     first, second = ([name(*row[start : start + 3]) for row in links.iter_rows()] for start in (0, 3))
@@ -114,7 +128,8 @@ def _overlap(links: pl.DataFrame) -> Section:
     chart = intervals(
         charted, "label", "correlation", "Correlation at equal age and sex", reference=0, format=".1f"
     )
-    rows = links.select(Pattern="first", With="second", Correlation=estimates("correlation"), q="q")
+    q = pl.col("q").clip(1e-9)  # Not the 0 that it underflows to.
+    rows = links.select(Pattern="first", With="second", Correlation=estimates("correlation"), q=q)
     caption = (
         "Near 1, two patterns are strong in the same patients. Near −1, one goes with the other end of a "
         "signature. The table gives their names."

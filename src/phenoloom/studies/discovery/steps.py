@@ -5,24 +5,27 @@ import traceback
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from phenoloom.cohorts.cohort import select
-from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.records.store import Records
-from phenoloom.results.disclosure import hide_near
+from phenoloom.results.disclosure import hide_near, is_small
 from phenoloom.results.draft import Draft, cohort_summary
 from phenoloom.runtime.errors import InputError, Unsupported, suggestion
 from phenoloom.runtime.progress import step
 from phenoloom.runtime.shards import working
 from phenoloom.settings.commands import COMMANDS, STUDIES
 from phenoloom.settings.discover import DiscoverSettings
+from phenoloom.sources.extract import squashed
 from phenoloom.studies.discovery.overlap import overlap
 from phenoloom.studies.pages import own_page
 from phenoloom.studies.parts.audit import add_audit
 from phenoloom.studies.result import Result
 from phenoloom.studies.running import finished, read_for, run_study
+from phenoloom.studies.screen.outcome import Outcome
+from phenoloom.vocab.code_sets import is_code_list
 
 
 def discover(data: Any, settings: DiscoverSettings) -> Result:
@@ -38,7 +41,7 @@ def discover(data: Any, settings: DiscoverSettings) -> Result:
             del chosen["onset"]
             draft.leave_out("onset", "The outcome is a column, and onset needs a diagnosis with a date.")
         elif settings.outcome:
-            code_set(settings.outcome)
+            Outcome.named(settings.outcome, records, settings)
         studies = {
             name: result for name in chosen if (result := _attempt(name, records, chosen[name], draft))
         }
@@ -59,6 +62,12 @@ def _safe_together(draft: Draft, studies: dict[str, Result]) -> dict[str, Result
     for (name, result), table in zip(studies.items(), tables[1:], strict=True):
         own = {**result.tables, "attrition": hide_near(table, counts, draft.min_cell, keep_last=True)}
         safe[name] = replace(result, tables=own, summary={**result.summary, "cohort": cohort_summary(own)})
+    sizes = np.array([size for each in safe.values() if (size := each.summary["cohort"]["patients"])])
+    if is_small(np.abs(sizes[:, None] - sizes), draft.min_cell).any():
+        draft.warn(
+            f"Two of the studies' cohorts differ in size by fewer than {draft.min_cell} patients, so together they "
+            "show a small count. Tell your disclosure officer, or release only one of the two."
+        )
     return safe
 
 
@@ -77,7 +86,8 @@ def _study_settings(settings: DiscoverSettings) -> dict[str, Any]:
 
 
 def _is_column(outcome: str, records: Records) -> bool:
-    return outcome.casefold() in map(str.casefold, records.extras())
+    """Screen adds `died`, for death in the admission."""
+    return squashed(outcome) in {"died", *map(squashed, records.extras())} and not is_code_list(outcome)
 
 
 def _attempt(name: str, records: Records, settings: Any, draft: Draft) -> Result | None:
