@@ -61,6 +61,8 @@ def test_a_file_among_one_studys_options_lies_beside_the_study_file(extract, tmp
 
 
 def test_the_outcome_may_be_death_in_the_admission(extract):
+    with pytest.raises(ph.InputError, match="no visit says how it ended"):
+        ph.screen(extract, outcome="died", quiet=True)
     visits = pl.read_csv(extract / "visits.csv")
     visits.with_columns(died=(pl.int_range(pl.len()) % 3 == 0)).write_csv(extract / "visits.csv")
     result = ph.discover(extract, outcome="died", dry_run=True, quiet=True)

@@ -106,6 +106,12 @@ def test_a_disease_that_no_cluster_shows_is_found_in_a_chain_of_correlated_labs(
     assert result.facts["passed_over"] == ["visit_year"]
 
 
+def test_times_of_follow_up_are_not_taken_for_tests():
+    times = ["age_at_death", "days_to_death", "follow_up_days", "futime", "time"]
+    table = SMALL.with_columns(*(pl.col(LABS[0]).alias(name) for name in [*times, "prothrombin_time"]))
+    assert screen(table, outcome="disease").facts["passed_over"] == times
+
+
 def test_a_disease_behind_strong_correlations_is_found():
     table, best = lab_table(4000, seed=5, shared=1.5)
     result = screen(table, outcome="disease")

@@ -54,6 +54,11 @@ class Outcome(NamedTuple):
             raise Unsupported(
                 f"The data has no column {self.name!r}. If it goes by another name, give --outcome."
             )
+        if column == "died" and not records.patients[column].count():
+            raise Unsupported(
+                "`died` means death in the first admission, and no visit says how it ended. Name another "
+                "column, or codes, as --outcome."
+            )
         settings = settings.model_copy(update={"event_value": settings.event_value or self.event_value})
         where = f"The outcome column {self.name!r} of {_source(records)}"
         return statuses(records.patients[column], settings, where).alias("label")

@@ -25,6 +25,9 @@ from phenoloom.sources.spelling import Spelling
 _BOOKKEEPING = re.compile(
     r"(.*[_ .])?id|(row|index|record|encounter)[_ ]?(id|no|number)?|unnamed: ?\d+|\.\.\.\d+"
     r"|(.*[_ .])?(date|datetime|dob|year|admitted|discharged)|date[_ .].*"
+    # How long a patient was followed, or their age at an event, gives the outcome away.
+    r"|((fu|surv|survival|event)[_ .]?)?time|follow[_ .-]?up.*|survival([_ .].*)?"
+    r"|(time|days|months|years)[_ .]to[_ .].*|los|length[_ .]of[_ .]stay.*|age[_ .]at[_ .].*"
 )
 # 1990 to 2040, as a spreadsheet counts days.
 _SERIAL_DATES = 32_874, 51_136
@@ -127,7 +130,7 @@ def _result_columns(
 
 
 def passed_over(found: Screened, *reserved: str | None) -> list[str]:
-    """The patients' columns that were taken for text, ids, dates or places, where the others are the results."""
+    """The patients' columns that were taken for text, ids, times or places, where the others are the results."""
     taken = {column_named(found.records, name) for name in reserved if name}
     unused = {name for name, own in found.records.extras().items() if own not in taken}
     return [] if found.rule else sorted(unused - set(found.panel.tests["test"]))
