@@ -320,3 +320,12 @@ def test_it_runs_on_real_records(shared):
     assert found.scores.height == 100
     assert found.tables["loadings"]["variable"].str.starts_with("lab:").any()
     assert own_page(found).findings
+
+
+def test_a_signature_of_one_test_and_its_copy_does_not_hold(shared):
+    found = ph.signatures(
+        shared / "nafld", mapping=Path(__file__).parents[2] / "examples/nafld.toml", quiet=True
+    )
+    lone = found.tables["factors"].filter("single_variable")
+    assert not lone["stable"].any()
+    assert ["sbp" in found.name("factor", number) for number in lone["factor"]] == [True]

@@ -23,6 +23,7 @@ from phenoloom.studies.signatures.model import Sources
 LEAST_PATIENTS, AMPLE_PATIENTS = 3, 10
 RECURS = 0.75  # the correlation of a signature's two versions, from disjoint halves of the patients
 _LONE = 0.85  # of a signature's squared length, in its leading variable
+_COPY, _COPY_ROWS = 0.999, 5_000  # the correlation of a variable's copy, in so many cross-sections
 # A source that has more of its variance from one patient is that patient's record.
 _DOMINANT = 0.5
 _TAMED = 0.2  # the share that the rows of leading patients are then shrunk towards, before another fit
@@ -79,7 +80,7 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
             "converged": ica.converged_[kept],
             "restarts": ica.agreement_[kept].round(3),
             "halves": _across_halves(matrix, patient, ica.mixing_, settings)[kept].round(3),
-            "single_variable": np.square(mixing).max(axis=0) > _LONE * np.square(mixing).sum(axis=0),
+            "single_variable": _lone(mixing, found.matrix),
         }
     )
     arrays = (np.ascontiguousarray(each, np.float32) for each in (ica.mean_, ica.components_[kept].T, mixing))
@@ -90,6 +91,17 @@ def discover_sources(found: DiscoverySet, settings: SignaturesSettings) -> Disco
         ica.n_iter_,
         withheld=int(np.count_nonzero(~kept)),
     )
+
+
+def _lone(mixing: Array, matrix: sparse.csr_array) -> Array:
+    """Whether each signature is little but its leading variable and that variable's copies."""
+    squares, rows = np.square(mixing), matrix[:_COPY_ROWS].astype(np.float64)
+    leading, mean = squares.argmax(axis=0), rows.mean(axis=0)
+    spread = np.sqrt(np.maximum(rows.multiply(rows).mean(axis=0) - mean**2, 0))
+    covariance = (rows.T @ rows[:, leading]).toarray() / rows.shape[0] - np.outer(mean, mean[leading])
+    copies = np.abs(covariance) > _COPY * np.outer(spread, spread[leading]) + 1e-12
+    copies[leading, np.arange(len(leading))] = True
+    return np.asarray((squares * copies).sum(axis=0) > _LONE * squares.sum(axis=0))
 
 
 def _how_many(found: DiscoverySet, settings: SignaturesSettings) -> tuple[int, int]:
