@@ -43,13 +43,13 @@ def map_extent(points: Array) -> Array:
     return np.array([np.floor(low / step) * step, (np.floor(high / step) + 1) * step])
 
 
-def principal_axes(X: Array, count: int = 2) -> tuple[Array, Array]:
-    """Columns x `count` directions of most variance, and the share of the variance along each.
+def principal_axes(X: Array) -> tuple[Array, Array]:
+    """Columns x the two directions of most variance, and the share of the variance along each.
 
     Each axis's largest loading is positive. An axis that `X` is too narrow to have is zero.
     """
     centred = X - X.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred)
-    axes, shares = axes[:, ::-1][:, :count], variances[::-1][:count] / variances.sum()
+    axes, shares = axes[:, ::-1][:, :2], variances[::-1][:2] / variances.sum()
     axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(len(shares))])
-    return np.pad(axes, [(0, 0), (0, count - len(shares))]), np.pad(shares, (0, count - len(shares)))
+    return np.pad(axes, [(0, 0), (0, 2 - len(shares))]), np.pad(shares, (0, 2 - len(shares)))

@@ -82,7 +82,7 @@ def auc_difference(outcomes: Outcomes, score: Array, other: Array) -> tuple[Esti
     return Estimate(gap, gap - Z * error, gap + Z * error), float(p)
 
 
-def average_precision(outcomes: Outcomes, score: Array, seed: int = 0, resamples: int = 200) -> Estimate:
+def average_precision(outcomes: Outcomes, score: Array, resamples: int = 200) -> Estimate:
     """The area under the precision-recall curve, with an interval from resampling patients."""
     if not outcomes.has_both_classes:
         return UNKNOWN
@@ -96,7 +96,7 @@ def average_precision(outcomes: Outcomes, score: Array, seed: int = 0, resamples
         return float(cases @ precision / cases.sum())
 
     # Exponential weights (the Bayesian bootstrap) never leave a resample without cases.
-    random, patients = generator(seed, "average precision"), outcomes.patient.max() + 1
+    random, patients = generator(0, "average precision"), outcomes.patient.max() + 1
     again = [
         area(outcomes.weight * random.standard_exponential(patients)[outcomes.patient])
         for _ in range(resamples)

@@ -57,8 +57,8 @@ def benjamini_hochberg(p: Array) -> Array:
     return q
 
 
-def significant_figures(values: Array, figures: int = 3) -> Array:
-    return np.array([float(f"{value:.{figures}g}") for value in values])
+def three_figures(values: Array) -> Array:
+    return np.array([float(f"{value:.3g}") for value in values])
 
 
 def merge_rare_levels(column: pl.Series, least: int, most: int = MOST_LEVELS) -> pl.Series:
@@ -100,7 +100,7 @@ def _numbers(
         row: dict[str, Any] = {"subgroup": group + 1, "size": size}
         inside, outside = values[groups == group], values[groups != group]
         if len(inside) >= max(least, 1):
-            row["q1"], row["median"], row["q3"] = significant_figures(np.quantile(inside, [0.25, 0.5, 0.75]))
+            row["q1"], row["median"], row["q3"] = three_figures(np.quantile(inside, [0.25, 0.5, 0.75]))
         if min(len(inside), len(outside)) >= max(least, 2):
             spread = np.sqrt((inside.var(ddof=1) + outside.var(ddof=1)) / 2) or values.std(ddof=1)
             row["smd"] = (inside.mean() - outside.mean()) / spread

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from phenoloom.features.variables import with_variables
 from phenoloom.records.schema import DAY_ZERO, DAYS_PER_YEAR, TABLES
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
@@ -111,7 +110,7 @@ class Occasions:
         if unit == "encounters" and rows["day"].has_nulls():
             occasion = pl.coalesce(occasion, undated.cast(pl.Int64) + 2**32)
         rows = rows.select("row", "system", "code", "day", occasion=occasion).drop_nulls("occasion")
-        events = with_variables(rows, "diagnoses", grouping)
+        events = grouping.with_variables("diagnoses", rows)
         variables = events["variable"].unique().sort()
         column = pl.col("variable").cast(pl.Enum(variables)).to_physical().cast(pl.Int32)
         events = events.select("row", "day", "occasion", column=column).unique(["row", "column", "occasion"])

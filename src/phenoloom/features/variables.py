@@ -32,11 +32,6 @@ def _with_system(events: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def with_variables(events: pl.DataFrame, table: str, grouping: Grouping) -> pl.DataFrame:
-    """Some of a table's events, in their order, with a `variable` column. One in two groups has two rows."""
-    return grouping.with_variables(table, events)
-
-
 def _code_counts(shard: Shard, table: str) -> pl.DataFrame:
     return _with_system(shard.scan(table)).group_by(_CODE).agg(rows=pl.len().cast(pl.Int64)).collect()
 

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from phenoloom.cohorts.stays import Stays, StayShard, hours_between
-from phenoloom.features.variables import with_variables
 from phenoloom.records.schema import EXTRA, years_between
 from phenoloom.vocab.grouping import Grouping
 
@@ -56,7 +55,7 @@ def coded(stays: Stays, table: str, grouping: Grouping, least: int) -> pl.DataFr
 
 
 def _variables(part: StayShard, table: str, grouping: Grouping) -> pl.DataFrame:
-    codes = with_variables(part.codes(table), table, grouping)
+    codes = grouping.with_variables(table, part.codes(table))
     return codes.select(
         "variable", "system", "code", patient_id=part.stays["patient_id"].gather(codes["stay"])
     )

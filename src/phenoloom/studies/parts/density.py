@@ -13,17 +13,17 @@ HOW_TO_READ = (
 )
 
 
-def add_map(draft: Draft, points: Array, groups: Array, name: str = "map") -> None:
+def add_map(draft: Draft, points: Array, groups: Array) -> None:
     """Publish a map of `points` (rows x 2) by each row's subgroup, which counts from 0."""
-    draft.table(name, density(points, groups + 1, draft.min_cell).rename({"group": "subgroup"}))
+    draft.table("map", density(points, groups + 1, draft.min_cell).rename({"group": "subgroup"}))
 
 
 def map_figure(
-    result: ResultData, title: str, x_title: str, y_title: str, caption: str = "", name: str = "map"
+    result: ResultData, title: str, x_title: str, y_title: str, caption: str = ""
 ) -> Figure | None:
     """`caption` says what the axes are; how to read the discs is added."""
-    if name not in result.tables or result.tables[name].is_empty():
+    if "map" not in result.tables or result.tables["map"].is_empty():
         return None
-    cells = result.tables[name].sort("subgroup", maintain_order=True).with_columns(result.named("subgroup"))
+    cells = result.tables["map"].sort("subgroup", maintain_order=True).with_columns(result.named("subgroup"))
     chart = density_map(cells, x_title, y_title, series="subgroup")
-    return Figure(name, title, chart, f"{caption} {HOW_TO_READ}".strip())
+    return Figure("map", title, chart, f"{caption} {HOW_TO_READ}".strip())

@@ -29,12 +29,7 @@ SUBGROUP_REFERENCES = (
 
 
 def add_subgroups(
-    draft: Draft,
-    found: Subgroups,
-    groups: Array | None = None,
-    *,
-    unit: str = "patients",
-    doubt: str | None = None,
+    draft: Draft, found: Subgroups, groups: Array | None = None, *, doubt: str | None = None
 ) -> None:
     """Publish the clusterings tried and the one chosen, with the metrics `subgroups` and `stable`.
 
@@ -51,7 +46,7 @@ def add_subgroups(
         for each in found.candidates
     ]
     draft.table("subgroup_choice", pl.DataFrame(tried))
-    add_subgroup_sizes(draft, best.sizes if groups is None else np.bincount(groups, minlength=best.k), unit)
+    add_subgroup_sizes(draft, best.sizes if groups is None else np.bincount(groups, minlength=best.k))
     doubts = [doubt] if doubt else _doubts(best)
     draft.metrics |= {"subgroups": best.k, "stable": not doubts}
     draft.facts["subgroups"] = {"doubts": doubts, "jaccard": best.jaccard, "separation": best.separation}
@@ -61,9 +56,11 @@ def add_subgroups(
         draft.warn(f"The subgroups are not stable: {listing(doubts)}. They only slice a continuum.")
 
 
-def add_subgroup_sizes(draft: Draft, sizes: Array, unit: str = "patients") -> None:
-    table = pl.DataFrame({"subgroup": np.arange(len(sizes)) + 1, unit: sizes, "share": sizes / sizes.sum()})
-    draft.table("subgroups", table, Counts(unit, sums=[[]], derived=["share"]))
+def add_subgroup_sizes(draft: Draft, sizes: Array) -> None:
+    table = pl.DataFrame(
+        {"subgroup": np.arange(len(sizes)) + 1, "patients": sizes, "share": sizes / sizes.sum()}
+    )
+    draft.table("subgroups", table, Counts("patients", sums=[[]], derived=["share"]))
 
 
 def _doubts(best: Candidate) -> list[str]:
@@ -108,11 +105,9 @@ def subgroups_finding(result: ResultData) -> Finding:
 
 
 def subgroup_sizes_table(result: ResultData) -> Table:
-    sizes = result.tables["subgroups"]
-    unit = sizes.columns[1]
-    rows = sizes.select(
+    rows = result.tables["subgroups"].select(
         result.named("subgroup").alias("Subgroup"),
-        pl.col(unit).alias(unit.capitalize()),
+        pl.col("patients").alias("Patients"),
         pl.format("{}%", (100 * pl.col("share")).round(1)).alias("Share"),
     )
     return Table("Size of each subgroup", rows, file="subgroups")

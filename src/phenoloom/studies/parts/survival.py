@@ -115,16 +115,9 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
         curves = curves.with_columns(pl.when((steps - steps.round()).abs() < 1e-6).then("at_risk"))
         chart = survival_curves(curves, "subgroup", "Years after the landmark")
         blocks.append(Figure("survival", "Survival of each subgroup", chart, caption))
-    ends = {"low": "hazard_ratio_low", "high": "hazard_ratio_high"}
+    low, high = "hazard_ratio_low", "hazard_ratio_high"
     forest = intervals(
-        hazards,
-        "subgroup",
-        "hazard_ratio",
-        "Hazard ratio",
-        low=ends["low"],
-        high=ends["high"],
-        reference=1,
-        log=True,
+        hazards, "subgroup", "hazard_ratio", "Hazard ratio", low=low, high=high, reference=1, log=True
     )
     caption = (
         "Right of the dashed line, a subgroup dies sooner than the reference (the point without an interval) at "
@@ -136,7 +129,7 @@ def survival_section(result: ResultData, *before: Block) -> Section | None:
         pl.col("deaths").alias("Deaths"),
         pl.when("reference")
         .then(pl.lit("reference"))
-        .otherwise(estimates("hazard_ratio", **ends))
+        .otherwise(estimates("hazard_ratio", low, high))
         .alias("Adjusted hazard ratio"),
     )
     pairs = result.tables["log_rank"].select(

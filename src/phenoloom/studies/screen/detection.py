@@ -10,7 +10,7 @@ import polars as pl
 from phenoloom.cohorts.splits import folds
 from phenoloom.evaluate.baselines import Floor
 from phenoloom.evaluate.density import density, map_extent
-from phenoloom.evaluate.group_table import significant_figures
+from phenoloom.evaluate.group_table import three_figures
 from phenoloom.evaluate.subgroups import assign
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
@@ -127,7 +127,7 @@ def _add_risk_clusters(draft: Draft, model: ScreenModel, risk: ClusterRisk) -> N
         model.tests.select(
             pl.lit(number).alias("cluster"), variable_name(), "label", "unit",
             value=centre.round(3),
-            typical=significant_figures(model.preparation.scaling.values(centre)),
+            typical=three_figures(model.preparation.scaling.values(centre)),
             risk=round(float(chance), 3),
         )
         for number, (centre, chance) in enumerate(zip(centres, at_centres, strict=True), 1)

@@ -80,7 +80,6 @@ def attribution_section(result: ResultData) -> Section | None:
 def _top(table: pl.DataFrame, polarity: str) -> Figure:
     mean = f"mean_{polarity}"
     top = table.sort(pl.col(mean).abs(), "factor", descending=[True, False]).head(_TOP)
-    top = top.with_columns(more="More of it " + pl.col("more"))
     chart = intervals(
         top, "source", mean, "Percentage points of risk", low=f"{mean}_low", high=f"{mean}_high", reference=0
     )
