@@ -4,7 +4,7 @@ from functools import partial
 
 import polars as pl
 
-from phenoloom.cohorts.events import matching_events
+from phenoloom.cohorts.events import matching_events, visit_kinds
 from phenoloom.records.schema import EXTRA
 from phenoloom.records.store import Records, Shard
 from phenoloom.vocab.code_sets import CodeSet
@@ -18,7 +18,7 @@ def admission_rule(records: Records, strictest: str | None = None) -> str:
 
     A saved model names its own rule as the `strictest`, so that it sees new patients as it saw its own.
     """
-    kinds = records.gather(_visit_kinds)["code"]
+    kinds = visit_kinds(records)
     found = "admission" if kinds.is_in(_ADMISSIONS).any() else "visit" if len(kinds) else "test"
     return max(found, strictest or found, key=["admission", "visit", "test"].index)
 
@@ -34,10 +34,6 @@ def coded_by_discharge(records: Records, codes: CodeSet) -> pl.Series:
     `patients` holds admitted, discharged and visit_id. An undated code counts as history.
     """
     return records.gather(partial(_coded_by_discharge, codes=codes)).to_series()
-
-
-def _visit_kinds(shard: Shard) -> pl.DataFrame:
-    return shard.scan("visits").drop_nulls("time").select("code").unique().collect()
 
 
 def _first_admissions(shard: Shard, rule: str) -> pl.DataFrame:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
-from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
@@ -19,6 +18,11 @@ from phenoloom.sources.side_table import read_side_table
 class Step(NamedTuple):
     rule: str  # who is kept, such as "Has a diagnosis"
     patients: int
+
+
+def among(rows: pl.DataFrame, column: str = "patient_id") -> pl.Expr:
+    """Whether a patient has one of these rows."""
+    return pl.col(column).is_in(rows[column].implode())
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,13 @@ class Cohort:
             raise Unsupported(f'The cohort is empty: no patient is left after the rule "{rule}".')
         return Cohort(records, (*self.attrition, Step(rule, len(records))))
 
+    def with_columns(self, *columns: pl.Expr | pl.Series) -> "Cohort":
+        return replace(self, records=self.records.with_columns(*columns))
+
+    def narrowed_to(self, known: "Cohort") -> "Cohort":
+        """The patients and attrition of a cohort that was selected on cut records, with nothing cut."""
+        return Cohort(self.records.keep(among(known.records.patients)), known.attrition)
+
     def cut(self, cutoff: pl.Expr | pl.Series) -> "Cohort":
         """See `Records.cut`. Require a cut-off first, so that the attrition shows those without one."""
         return replace(self, records=self.records.cut(cutoff))
@@ -45,7 +56,7 @@ class Cohort:
         """The options that read no event: the list of patients, the calendar window, sex and age."""
         cohort = self
         if settings.patients is not None:
-            listed = pl.col("patient_id").is_in(_listed(settings.patients).implode())
+            listed = among(read_side_table(settings.patients, "patient_id"))
             cohort = cohort.require("In the list of patients", listed)
         if settings.from_ is not None:
             cohort = cohort._from(settings.from_)
@@ -103,7 +114,7 @@ class Cohort:
         _need_calendar(self.records, "--from")
         first = pl.lit(datetime.combine(day, time.min), TIME)
         cohort = self.require("Still followed at --from", pl.col("end") >= first)
-        return replace(cohort, records=cohort.records.with_columns(pl.max_horizontal("start", first)))
+        return cohort.with_columns(pl.max_horizontal("start", first))
 
 
 def select(records: Records, settings: CohortSettings, counted: Sequence[str] = CLINICAL_TABLES) -> Cohort:
@@ -116,7 +127,3 @@ def _need_calendar(records: Records, option: str) -> None:
         times = {"none": "has no dates", "relative": "counts time from each patient's own day 0"}
         why = times.get(kind, "has dates that were shifted for each patient")
         raise InputError(f"{option} needs calendar dates, and this data {why}. Leave {option} out.")
-
-
-def _listed(path: Path) -> pl.Series:
-    return read_side_table(path, "patient_id")["patient_id"]

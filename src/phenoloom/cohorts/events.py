@@ -48,10 +48,7 @@ def _occurrences(shard: Shard, codes: CodeSet) -> pl.DataFrame:
             + pl.col("visit_id").filter(time.is_null()).n_unique(),
         )
     )
-    found = shard.patients.select("patient_id").join(
-        found, on="patient_id", how="left", maintain_order="left"
-    )
-    return found.with_columns(pl.col("days").fill_null(0))
+    return shard.aligned(found).with_columns(pl.col("days").fill_null(0))
 
 
 def occurrences(records: Records, codes: CodeSet) -> pl.DataFrame:
@@ -64,12 +61,18 @@ def occurrences(records: Records, codes: CodeSet) -> pl.DataFrame:
 
 def _event_counts(shard: Shard, tables: Sequence[str]) -> pl.DataFrame:
     events = pl.concat(shard.scan(table).select("patient_id") for table in tables)
-    counts = events.group_by("patient_id").len("events").collect()
-    return shard.patients.select("patient_id").join(
-        counts, on="patient_id", how="left", maintain_order="left"
-    )
+    return shard.aligned(events.group_by("patient_id").len("events").collect())
 
 
 def event_counts(records: Records, tables: Sequence[str] = CLINICAL_TABLES) -> pl.Series:
     """How many rows each patient has in these tables."""
     return records.gather(partial(_event_counts, tables=tables))["events"].fill_null(0)
+
+
+def _visit_kinds(shard: Shard) -> pl.DataFrame:
+    return shard.scan("visits").drop_nulls("time").select("code").unique().collect()
+
+
+def visit_kinds(records: Records) -> pl.Series:
+    """The kinds of the dated visits, sorted. Null is a visit of no stated kind."""
+    return records.gather(_visit_kinds)["code"].unique().sort()

@@ -21,7 +21,6 @@ from phenoloom.records.schema import DAYS_PER_YEAR, TABLES, TIME, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.seeds import keyed_uniform, mix
 from phenoloom.settings.cohort import CohortSettings
-from phenoloom.vocab.code_rules import Rule
 from phenoloom.vocab.code_sets import CodeSet
 
 NEXT_YEAR = Window(0, 364)
@@ -48,10 +47,7 @@ class _Threshold:
             events = matching_events(shard, self.codes).select("patient_id", pl.col("time").dt.truncate("1d"))
             events = events.unique()
         time = pl.col("time").drop_nulls().sort().slice(self.count - 1, 1).first()
-        found = events.group_by("patient_id").agg(time)
-        return shard.patients.select("patient_id").join(
-            found, on="patient_id", how="left", maintain_order="left"
-        )
+        return shard.aligned(events.group_by("patient_id").agg(time))
 
 
 def by_earlier_events(cohort: Cohort, settings: CohortSettings) -> Cohort:
@@ -105,8 +101,7 @@ class IncidentDesign:
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "IncidentDesign":
-        rules = tuple(Rule(*rule) for rule in saved["outcome"]["rules"])
-        return cls(**{**saved, "outcome": CodeSet(saved["outcome"]["description"], rules)})
+        return cls(**{**saved, "outcome": CodeSet.restored(**saved["outcome"])})
 
     @property
     def window_days(self) -> int:
@@ -119,9 +114,7 @@ class IncidentDesign:
         """Add `first_code`, and `onset`: the same time where the diagnosis is confirmed."""
         found = occurrences(cohort.records, self.outcome)
         onset = found.select(onset=pl.when(pl.col("days") >= self.confirmations).then("first")).to_series()
-        cohort = replace(
-            cohort, records=cohort.records.with_columns(found["first"].alias("first_code"), onset)
-        )
+        cohort = cohort.with_columns(found["first"].alias("first_code"), onset)
         # An undated code cannot be shown to come later.
         dated = (found["days"] == 0) | found["first"].is_not_null()
         return cohort if dated.all() else cohort.require("Any code of the outcome has a date", dated)

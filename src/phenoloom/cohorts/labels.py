@@ -1,6 +1,5 @@
 """The file that --labels names: patient_id, date, label. Every study reads it here."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -60,4 +59,4 @@ def with_labels(cohort: Cohort, path: Path, settings: ReadSettings, *, dated: bo
     rows = cohort.records.patients.select("patient_id").join(
         rows, on="patient_id", how="left", maintain_order="left"
     )
-    return replace(cohort, records=cohort.records.with_columns(rows["date"], rows["label"]))
+    return cohort.with_columns(rows["date"], rows["label"])

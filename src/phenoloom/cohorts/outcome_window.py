@@ -1,7 +1,7 @@
 """Index dates, the window in which an outcome counts, and weights for those lost before it closes."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,7 +14,6 @@ from phenoloom.records.schema import TABLES, TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
-from phenoloom.vocab.code_rules import Rule
 from phenoloom.vocab.code_sets import CodeSet
 
 # An end of follow-up this long after the data's last event is a placeholder for "no end yet".
@@ -97,8 +96,7 @@ def data_end(records: Records) -> datetime | None:
 
 def _with_first(cohort: Cohort, codes: CodeSet, name: str) -> Cohort:
     found = occurrences(cohort.records, codes)
-    records = cohort.records.with_columns(found["first"].alias(name), (found["days"] > 0).alias("coded"))
-    return replace(cohort, records=records)
+    return cohort.with_columns(found["first"].alias(name), (found["days"] > 0).alias("coded"))
 
 
 @dataclass(frozen=True)
@@ -146,7 +144,7 @@ class IndexDesign:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "IndexDesign":
         index, outcome, prior = (
-            codes and CodeSet(codes["description"], tuple(Rule(*rule) for rule in codes["rules"]))
+            codes and CodeSet.restored(**codes)
             for codes in (saved["index"], saved["outcome"], saved["exclude_prior"])
         )
         return cls(index, outcome, prior, Window(**saved["window"]))

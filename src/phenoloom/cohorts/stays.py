@@ -9,6 +9,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
+from phenoloom.cohorts.cohort import among
+from phenoloom.cohorts.events import visit_kinds
 from phenoloom.records.schema import EXTRA, TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
@@ -105,7 +107,7 @@ class Stays:
 
     def keep(self, stays: pl.Expr | pl.Series) -> "Stays":
         table = self.table.filter(stays)
-        return Stays(self.records.keep(pl.col("patient_id").is_in(table["patient_id"].implode())), table)
+        return Stays(self.records.keep(among(table)), table)
 
     def map(self, function: Callable[[StayShard], R], label: str | None = None) -> list[R]:
         """Results in the order of `table`."""
@@ -133,17 +135,13 @@ class Stays:
         return replace(stays, table=stays.table.with_columns(until=cutoff, known_by=cutoff))
 
 
-def _kinds(shard: Shard) -> pl.DataFrame:
-    return shard.scan("visits").drop_nulls("time").select("code").unique().collect()
-
-
 def stay_kinds(records: Records, wanted: str) -> list[str | None]:
     """The kinds of visit that --stays stands for in this data. None is a visit of no stated kind."""
     if records.provenance.time_kind == "none":
         raise Unsupported("Journeys are the events of a stay in time order, and this data has no times.")
     if (wanted := wanted.lower()) == WHOLE_RECORD:
         return [WHOLE_RECORD]
-    present = records.gather(_kinds)["code"].unique().sort().to_list()
+    present = visit_kinds(records).to_list()
     for kind in ("icu", "inpatient") if wanted == "auto" else (wanted,):
         if kind in present:
             return [kind]

@@ -70,10 +70,7 @@ def _flags(shard: Shard, listed: pl.DataFrame) -> pl.DataFrame:
     flag = pl.col(list(comorbidity_codes()))
     events = shard.scan("diagnoses").select("patient_id", "system", "code")
     found = events.join(listed.lazy(), on=["system", "code"]).group_by("patient_id").agg(flag.any()).collect()
-    patients = shard.patients.select("patient_id").join(
-        found, on="patient_id", how="left", maintain_order="left"
-    )
-    return patients.with_columns(flag.fill_null(False))
+    return shard.aligned(found).with_columns(flag.fill_null(False))
 
 
 def comorbidity(records: Records) -> pl.DataFrame:

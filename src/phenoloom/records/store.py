@@ -36,6 +36,11 @@ class Shard:
         patients = self.patients.select("patient_id", *columns).with_row_index("row").lazy()
         return self.scan(table).join(patients, on="patient_id", maintain_order="left", suffix="_of_patient")
 
+    def aligned(self, found: pl.DataFrame) -> pl.DataFrame:
+        """A frame with at most one row for each `patient_id`, as one for each of `patients`: null if absent."""
+        ids = self.patients.select("patient_id")
+        return ids.join(found, on="patient_id", how="left", maintain_order="left")
+
 
 def _known_at_cutoff(events: pl.LazyFrame, patients: pl.DataFrame, table: str) -> pl.LazyFrame:
     cutoffs = patients.lazy().select("patient_id", "cutoff")
@@ -98,6 +103,10 @@ class Records:
         """The records of the patients for whom an expression, or a mask over `patients`, is true."""
         kept = self.patients.filter(patients)
         return replace(self, patients=kept, whole=self.whole and kept.height == len(self))
+
+    def sample(self, size: int) -> "Records":
+        """The first patients, who are a random sample."""
+        return self.keep(pl.int_range(pl.len()) < size)
 
     def with_columns(self, *columns: pl.Expr | pl.Series) -> "Records":
         """The same records, with more columns on `patients`, which each shard then carries."""

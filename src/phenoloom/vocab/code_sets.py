@@ -1,7 +1,7 @@
 """Code sets, such as `icd10:F01-F03,G30`, `ccs:206`, `drug:metformin`, `@dementia` or a file of them."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,11 @@ FileReader = Callable[[Path], str | pl.DataFrame]
 class CodeSet:
     description: str  # as typed; for a file, its name without its folder
     rules: tuple[Rule, ...]
+
+    @classmethod
+    def restored(cls, description: str, rules: Iterable[Sequence[str]]) -> "CodeSet":
+        """From its fields, as JSON gives them back."""
+        return cls(description, tuple(Rule(*rule) for rule in rules))
 
     @property
     def tables(self) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
+from phenoloom.cohorts.cohort import among
 from phenoloom.evaluate.group_table import benjamini_hochberg
 from phenoloom.evaluate.intervals import Z
 from phenoloom.evaluate.matching import correlations
@@ -72,8 +73,7 @@ def overlap(studies: Mapping[str, ResultData], records: Records, min_cell: int) 
     everyone = demographics(records.patients, pl.col("start"))
     pairs = [pl.DataFrame(schema=_SCHEMA)]
     for both in combinations(patterns, 2):
-        inside = (pl.col("patient_id").is_in(patterns[name]["patient_id"].implode()) for name in both)
-        people = everyone.filter(inside).head(_MOST_PATIENTS)
+        people = everyone.filter(among(patterns[name]) for name in both).head(_MOST_PATIENTS)
         if len(people) < max(_FEWEST_PATIENTS, min_cell):
             continue
         (rows, first), (columns, second) = (

@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.cohort import Cohort, Step
+from phenoloom.cohorts.cohort import Cohort, Step, among
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.cohorts.stays import Stays, StayShard, find_stays, stay_keys, stay_kinds
 from phenoloom.features.tokens import TOKEN_TABLES
@@ -43,22 +43,22 @@ class StayCohort:
         stays = find_stays(cohort.records, kinds)
         if settings.from_ is not None:
             stays = stays.keep(pl.col("start") >= settings.from_)
-        cohort = cohort.require("Has a stay", _among(stays.table))
+        cohort = cohort.require("Has a stay", among(stays.table))
         first = stays.table.unique("patient_id", keep="first", maintain_order=True)["start"]
         try:
             eligible = cohort.cut(first + timedelta(hours=horizon)).by_events(settings).records.patients
         except Unsupported:
             eligible = stays.table.clear()
         cohort = cohort.by_events(settings)
-        chosen = stays.keep(_among(cohort.records.patients))
+        chosen = stays.keep(among(cohort.records.patients))
         whole = _with_events(chosen)
-        cohort = cohort.require("Has a lab result or a drug in a stay", _among(whole.table))
+        cohort = cohort.require("Has a lab result or a drug in a stay", among(whole.table))
         steps = (
             ("Visits of the kind studied", int(chosen.table["visits"].sum())),
             ("After merging those that overlap", len(chosen)),
             ("With a lab result or a drug", len(whole)),
         )
-        early = _with_events(stays.keep(_among(eligible)).first_hours(horizon))
+        early = _with_events(stays.keep(among(eligible)).first_hours(horizon))
         return cls(kinds, cohort.attrition, steps, _with_drawn(whole), early)
 
     def with_splits(self, settings: StudySettings) -> "StayCohort":
@@ -79,7 +79,7 @@ class StayCohort:
         steps = (*self.stay_attrition, ("One drawn for each patient", self.attrition[-1].patients))
         draft.table("stay_attrition", attrition_table(steps, draft.min_cell, "stays"))
         draft.facts["kinds"] = self.kinds
-        if len(self.early.keep(~_among(self.whole.table))):
+        if len(self.early.keep(~among(self.whole.table))):
             draft.warn(
                 "Some patients fail the cohort's rules only by what was recorded after the horizon. A prediction "
                 "could not know that, so they have a risk and count in its test, but have no subgroup."
@@ -89,10 +89,6 @@ class StayCohort:
                 "Many stays have no end. Each is taken to run until the patient's next stay, or the end of their "
                 "record, and may hold events from after discharge."
             )
-
-
-def _among(rows: pl.DataFrame) -> pl.Expr:
-    return pl.col("patient_id").is_in(rows["patient_id"].implode())
 
 
 def _with_events(stays: Stays) -> Stays:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.cohort import Cohort, among
 from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.incident import at_leads, by_earlier_events, described, is_in_cohort, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
@@ -107,7 +107,7 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
     cohort = everyone
     for rule, kept in rules.items():
         dates = dates.filter(kept)
-        cohort = cohort.require(rule, pl.col("key").is_in(dates["key"].implode()))
+        cohort = cohort.require(rule, among(dates, "key"))
     dates = dates.select("key", "date", "current", "^label$", short_record=~model.design.has_history(_date))
     rows = (
         at_leads(dates, model.leads)

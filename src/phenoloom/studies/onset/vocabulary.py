@@ -106,7 +106,7 @@ def _clusters(training: Records, timelines: Timelines, terms: pl.Series, seed: i
     coded = terms.to_frame().with_columns(
         code=pl.int_range(len(terms), dtype=pl.Int32), term_key=text_keys(terms)
     )
-    told = training.keep(pl.int_range(pl.len()) < _MOST_STORIES)
+    told = training.sample(_MOST_STORIES)
     stories = told.gather(partial(_stories, timelines=timelines, terms=coded, seed=seed))["code"]
     codes = stories.explode(empty_as_null=False).to_numpy()
     fitted = TermVectors(epochs=int(np.clip(_TERMS_SEEN // len(codes), 8, 200)), random_state=seed)

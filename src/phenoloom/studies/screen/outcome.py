@@ -14,7 +14,6 @@ from phenoloom.runtime.errors import InputError, Unsupported, suggestion
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.statuses import statuses
 from phenoloom.studies.screen.patients import Screened, column_named
-from phenoloom.vocab.code_rules import Rule
 from phenoloom.vocab.code_sets import CodeSet, is_code_list
 
 _IN_WORDS = {"@cvd": "coronary disease", "@dementia": "dementia", "died": "death"}
@@ -49,7 +48,7 @@ class Outcome(NamedTuple):
         """True for a case, and null where the outcome is not known."""
         records = found.records
         if self.codes is not None:
-            return _coded(found, CodeSet(self.name, tuple(Rule(*rule) for rule in self.codes)))
+            return _coded(found, CodeSet.restored(self.name, self.codes))
         if (column := column_named(records, self.name)) is None:
             raise Unsupported(
                 f"The data has no column {self.name!r}. If it goes by another name, give --outcome."

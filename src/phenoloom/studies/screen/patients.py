@@ -53,9 +53,8 @@ class Screened:
             return self
         return Screened(self.cohort.require(rule, kept), self.panel.keep(kept.to_numpy()), self.rule)
 
-    def with_records(self, records: Records) -> "Screened":
-        """The same patients, with more columns."""
-        return replace(self, cohort=replace(self.cohort, records=records))
+    def with_columns(self, *columns: pl.Series) -> "Screened":
+        return replace(self, cohort=self.cohort.with_columns(*columns))
 
 
 def read(data: Any, settings: ReadSettings) -> Records:
@@ -82,20 +81,19 @@ def screened(
     cohort = cohort.by_events(settings)
     undated = cohort.records.provenance.time_kind in ("none", "relative")
     day = pl.coalesce("start", pl.lit(DAY_ZERO if undated else None, TIME))
-    records = cohort.records.with_columns(day.alias("admitted"))
+    cohort = cohort.with_columns(day.alias("admitted"))
+    records = cohort.records
     results = _described(records, wanted or ()) | _result_columns(records, settings, wanted, reserved)
-    return Screened(Cohort(records, cohort.attrition), column_panel(results, len(records)), None)
+    return Screened(cohort, column_panel(results, len(records)), None)
 
 
 def _at_admission(cohort: Cohort, settings: DataSettings, rule: str) -> Screened:
     admissions = first_admissions(cohort.records, rule)
     new = [column for column in admissions if column.name not in cohort.records.patients.columns]
-    cohort = Cohort(cohort.records.with_columns(*new), cohort.attrition)
-    cohort = cohort.require(f"Has a dated {rule}", pl.col("admitted").is_not_null())
+    cohort = cohort.with_columns(*new).require(f"Has a dated {rule}", pl.col("admitted").is_not_null())
     # Who is eligible depends on nothing after the last result; the outcome is read from the whole record.
     known = cohort.cut(pl.col("admitted") + DAY).by_events(settings)
-    records = cohort.records.keep(pl.col("patient_id").is_in(known.records.patients["patient_id"].implode()))
-    found = Screened(Cohort(records, known.attrition), admission_panel(known.records), rule)
+    found = Screened(cohort.narrowed_to(known), admission_panel(known.records), rule)
     return found.require(
         f"Has a lab value within a day of the first {rule}", pl.Series(found.panel.has_results())
     )

@@ -83,11 +83,10 @@ def _cohort(records: Records, settings: ScreenSettings) -> tuple[Screened, Outco
     outcome = Outcome.named(settings.outcome, found.records, settings) if settings.outcome else None
     if outcome is not None:
         labels = outcome.labels(found, settings)
-        found = found.with_records(found.records.with_columns(labels))
-        found = found.require("The outcome is known", labels.is_not_null())
+        found = found.with_columns(labels).require("The outcome is known", labels.is_not_null())
         if labels.drop_nulls().n_unique() == 1:
             raise Unsupported(
                 f"The outcome {outcome.name!r} has one class: {'every' if labels.any() else 'no'} patient has it, "
                 "so there is nothing to tell apart. Check --outcome, or leave it out for the clusters alone."
             )
-    return found.with_records(with_splits(found.records, settings, TEST_SHARE)), outcome
+    return found.with_columns(with_splits(found.records, settings, TEST_SHARE).patients["split"]), outcome

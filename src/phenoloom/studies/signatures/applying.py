@@ -94,7 +94,7 @@ def with_dates(cohort: Cohort, design: IndexDesign | None, settings: ApplySettin
         cohort = cohort.until(settings.at, "--at")
         # An end that is merely the last event would tell whether another came after --at.
         date = pl.when(pl.col("follow_up_stated")).then("end").otherwise(pl.min_horizontal("cutoff", "death"))
-    return replace(cohort, records=cohort.records.with_columns(date.alias("date")))
+    return cohort.with_columns(date.alias("date"))
 
 
 def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: ApplySettings) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime, time
 
 import polars as pl
 
-from phenoloom.cohorts.cohort import Cohort, Step
+from phenoloom.cohorts.cohort import Cohort, Step, among
 from phenoloom.cohorts.events import code_set
 from phenoloom.cohorts.labels import with_labels
 from phenoloom.cohorts.outcome_window import IndexDesign, Window, data_end
@@ -51,7 +51,7 @@ def study_cohort(records: Records, settings: SignaturesSettings) -> StudyCohort:
         evaluation = with_splits(records.keep(EVALUATED), settings).patients
         held = evaluation.filter(split="test")
         later = ~EVALUATED & (pl.col("start") >= held["start"].min())
-        is_test = later | pl.col("key").is_in(held["key"].implode())
+        is_test = later | among(held)
         records = records.with_columns(
             pl.when(is_test).then(pl.lit("test")).otherwise(pl.lit("train")).alias("split")
         )
@@ -96,9 +96,7 @@ def outcome_name(design: IndexDesign | None) -> str:
 
 def by_earlier_events(cohort: Cohort, settings: CohortSettings) -> Cohort:
     """The options that read events, each patient's up to their `date` where they have one. Nothing is cut."""
-    known = replace(cohort, records=cut_at_end(cohort.records, DATE)).by_events(settings)
-    kept = pl.col("key").is_in(known.records.patients["key"].implode())
-    return Cohort(cohort.records.keep(kept), known.attrition)
+    return cohort.narrowed_to(replace(cohort, records=cut_at_end(cohort.records, DATE)).by_events(settings))
 
 
 def last_day(records: Records, settings: CohortSettings) -> datetime | None:

@@ -39,7 +39,7 @@ class _Labelled:
 
 def fit_outcome(draft: Draft, known: Records, sources: Sources, settings: SignaturesSettings) -> OutcomeModel:
     """`known` is the evaluation set, cut at the index dates."""
-    known = known.keep(pl.col("label").is_not_null()).keep(pl.int_range(pl.len()) < MOST_MODELLED)
+    known = known.keep(pl.col("label").is_not_null()).sample(MOST_MODELLED)
     patients = known.patients
     train, label, weight = (
         each.to_numpy() for each in patients.select(pl.col("split") == "train", "label", "weight")

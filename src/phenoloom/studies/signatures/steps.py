@@ -42,7 +42,6 @@ TABLES = tuple(KINDS)
 # Random samples of so many patients bound the memory of the fit, and of its description. All are scored.
 MOST_TRAINING, _MOST_DESCRIBED = 300_000, 20_000
 _MOST_TESTS = 200  # the commonest, whose ordering the sources are checked against
-_FIRST = pl.int_range(pl.len())
 
 
 def attrition(records: Records, settings: SignaturesSettings) -> tuple[Step, ...]:
@@ -57,7 +56,7 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
     if (evaluation := cohort.evaluation) is not None:
         require_both_labels(evaluation)
     whole = cut_at_end(cohort.records)
-    training = whole.keep(pl.col("split") == "train").keep(_FIRST < MOST_TRAINING)
+    training = whole.keep(pl.col("split") == "train").sample(MOST_TRAINING)
     require_patients(len(training), settings)
 
     step("Reading curves at random times")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.cohort import Cohort, among
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.features.counts import (
     DiagnosisCounts,
@@ -73,9 +73,7 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
 
     source = source_population(records, settings)
     if held_out.any():
-        source = source.keep(
-            ~pl.col("patient_id").is_in(cohort.records.patients["patient_id"].filter(held_out).implode())
-        )
+        source = source.keep(~among(cohort.records.patients.filter(held_out)))
     same = len(source) == len(cohort.records) and not held_out.any()
     totals = counts if same else diagnosis_counts(source, grouping, unit, rows=False).only(variables)
     rates = fit_rates(totals, settings.min_cell)
