@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 
 import phenoloom as ph
+from phenoloom.cohorts.care import described
 from phenoloom.cohorts.cohort import Cohort
+from phenoloom.cohorts.entry import by_earlier_events
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import IncidentDesign, by_earlier_events, described
+from phenoloom.cohorts.incident import IncidentDesign
 from phenoloom.cohorts.outcome_window import data_end
 from phenoloom.settings.cohort import CohortSettings
 from tests.extracts import read_with, written

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import phenoloom as ph
-from phenoloom.cohorts.incident import at_leads, described
+from phenoloom.cohorts.care import described
+from phenoloom.cohorts.incident import at_leads
 from phenoloom.cohorts.windows import Windows
 from phenoloom.features.plausible import Bounds
 from phenoloom.features.timelines import TimelineReader, read_timelines

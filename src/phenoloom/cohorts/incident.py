@@ -5,83 +5,28 @@ Both designs give rows of `key`, `lead`, `index_date`, `label` and `date`: the l
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
 
-import numpy as np
 import polars as pl
 
+from phenoloom.cohorts.care import care_days
 from phenoloom.cohorts.cohort import Cohort
-from phenoloom.cohorts.events import CLINICAL_TABLES, code_set, matching_events, occurrences
+from phenoloom.cohorts.entry import is_in_cohort
+from phenoloom.cohorts.events import occurrences
 from phenoloom.cohorts.outcome_window import Window, days_from, is_followed
-from phenoloom.cohorts.windows import Windows, day_number, map_rows
-from phenoloom.records.schema import DAYS_PER_YEAR, TABLES, TIME, years_between
+from phenoloom.cohorts.windows import day_number
+from phenoloom.records.schema import DAYS_PER_YEAR, TIME, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.seeds import keyed_uniform, mix
-from phenoloom.settings.cohort import CohortSettings
 from phenoloom.vocab.code_sets import CodeSet
 
 NEXT_YEAR = Window(0, 364)
-NOTE_DAYS_APART = 31
 _RAKING_ROUNDS = 8
 
 _date, _index = pl.col("date"), pl.col("index_date")
-
-
-@dataclass(frozen=True)
-class _Threshold:
-    """A cohort option, as the time of a patient's `count`-th event: they enter then, or they leave."""
-
-    codes: CodeSet | None  # days with these codes; without, all clinical events
-    count: int
-    enters: bool
-
-    def times(self, shard: Shard) -> pl.DataFrame:
-        if self.codes is None:
-            events = pl.concat(
-                shard.scan(name).select("patient_id", "time") for name in CLINICAL_TABLES
-            ).collect()
-        else:
-            events = matching_events(shard, self.codes).select("patient_id", pl.col("time").dt.truncate("1d"))
-            events = events.unique()
-        time = pl.col("time").drop_nulls().sort().slice(self.count - 1, 1).first()
-        return shard.aligned(events.group_by("patient_id").agg(time))
-
-
-def by_earlier_events(cohort: Cohort, settings: CohortSettings) -> Cohort:
-    """The cohort options that read events, as they stood on the date of each prediction.
-
-    This adds `enters` and `leaves`: a prediction is made from the first of these days, and before the second.
-    """
-    thresholds = []
-    if settings.include is not None:
-        thresholds.append(_Threshold(code_set(settings.include), settings.min_count, enters=True))
-    if settings.exclude is not None:
-        thresholds.append(_Threshold(code_set(settings.exclude), 1, enters=False))
-    if settings.min_events:
-        thresholds.append(_Threshold(None, settings.min_events, enters=True))
-    if settings.max_events is not None:
-        thresholds.append(_Threshold(None, settings.max_events + 1, enters=False))
-    cohort = replace(cohort, records=_with_thresholds(cohort.records, thresholds))
-    if not thresholds:
-        return cohort
-    rule = "Meets the options on codes and events on some day"
-    return cohort.require(rule, is_in_cohort(pl.max_horizontal("enters", "start")))
-
-
-def _with_thresholds(records: Records, thresholds: Sequence[_Threshold]) -> Records:
-    never, always = pl.lit(datetime.max, TIME), pl.lit(datetime.min, TIME)
-    times = [(each.enters, pl.lit(records.gather(each.times)["time"])) for each in thresholds]
-    return records.with_columns(
-        pl.max_horizontal(always, *(at.fill_null(never) for enters, at in times if enters)).alias("enters"),
-        pl.min_horizontal(never, *(at for enters, at in times if not enters)).alias("leaves"),
-    )
-
-
-def is_in_cohort(date: pl.Expr) -> pl.Expr:
-    return (days_from(pl.col("enters"), date) >= 0) & (days_from(date, pl.col("leaves")) > 0)
 
 
 def is_undiagnosed(date: pl.Expr) -> pl.Expr:
@@ -178,7 +123,7 @@ class IncidentDesign:
         Its `weight` is the number that it stands for. Were quiet years drawn as often as busy ones, controls
         would have fewer encounters before their index date than cases.
         """
-        days = _care_days(shard).select("key", index_date=pl.col("day").cast(pl.Date))
+        days = care_days(shard).select("key", index_date=pl.col("day").cast(pl.Date))
         days = days.join(shard.patients.select("key", *_TIMES), on="key")
         days = days.filter(is_followed(_index), self.has_history(_index - pl.duration(days=1)))
         days = days.with_columns(draw=_draws(days, seed, "encounter")).sort("draw")
@@ -223,41 +168,3 @@ def _draw_like(encounters: pl.DataFrame, cases: pl.DataFrame, calendar: bool, se
     # The earliest of exponential clocks wins with a chance in proportion to its rate.
     clock = -(1 - pl.lit(_draws(encounters, seed, "index date"))).log() / weight
     return encounters.sort(clock).filter(pl.col("key").is_first_distinct()).select("key", "index_date")
-
-
-def _care_days(shard: Shard) -> pl.DataFrame:
-    """Each `key` and `day` with any event, and whether a note was written on it."""
-    events = pl.concat(
-        shard.scan(table).select("patient_id", day=day_number("time"), noted=table in ("notes", "terms"))
-        for table in TABLES
-    )
-    keyed = events.drop_nulls().join(shard.patients.lazy().select("patient_id", "key"), on="patient_id")
-    return keyed.group_by("key", "day").agg(pl.col("noted").any()).collect()
-
-
-def _care_in_windows(shard: Shard, rows: pl.DataFrame, days: int) -> pl.DataFrame:
-    windows = Windows.of(rows, days)
-    key, day, noted = (column.to_numpy() for column in _care_days(shard))
-    event, window = windows.holding(key, day, day)
-    encounters = np.bincount(window, minlength=len(windows))
-    note, window = event[noted[event]], window[noted[event]]
-    first, last = np.full(len(windows), np.inf), np.full(len(windows), -np.inf)
-    np.minimum.at(first, window, day[note].astype(float))
-    np.maximum.at(last, window, day[note].astype(float))
-    return pl.DataFrame({"encounters": encounters, "notes": last - first >= NOTE_DAYS_APART})[windows.of_row]
-
-
-def described(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
-    """The rows in the order of `key`, with patient_id, sex, race and the `age` on the index date.
-
-    Each also gets its window's `encounters` (days with any event), and whether it has enough `notes`.
-    """
-    rows = rows.sort("key", "date", "lead", maintain_order=True)
-    care = map_rows(records, rows.select("key", "date"), partial(_care_in_windows, days=days))
-    people = records.patients.select(
-        "key", "patient_id", "birth", pl.col("^(sex|race|split)$").cast(pl.Categorical)
-    )
-    rows = rows.hstack(pl.concat(care).cast({"encounters": pl.Int32})).join(
-        people, on="key", maintain_order="left"
-    )
-    return rows.with_columns(age=years_between(pl.col("birth"), _index.cast(TIME))).drop("birth")

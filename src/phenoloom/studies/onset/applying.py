@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from phenoloom.cohorts.care import described
 from phenoloom.cohorts.cohort import Cohort, among
+from phenoloom.cohorts.entry import by_earlier_events, is_in_cohort
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import at_leads, by_earlier_events, described, is_in_cohort, is_undiagnosed
+from phenoloom.cohorts.incident import at_leads, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
 from phenoloom.cohorts.outcome_window import data_end, days_from
 from phenoloom.features.timelines import Timelines, read_timelines, variable_tally

@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.incident import IncidentDesign, at_leads, is_in_cohort, is_undiagnosed
+from phenoloom.cohorts.entry import is_in_cohort
+from phenoloom.cohorts.incident import IncidentDesign, at_leads, is_undiagnosed
 from phenoloom.cohorts.outcome_window import days_from
 from phenoloom.cohorts.windows import map_rows
 from phenoloom.evaluate.calibration import log_odds

@@ -5,9 +5,11 @@ from datetime import datetime
 
 import polars as pl
 
+from phenoloom.cohorts.care import described
 from phenoloom.cohorts.cohort import Cohort, Step
+from phenoloom.cohorts.entry import by_earlier_events
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import IncidentDesign, by_earlier_events, described
+from phenoloom.cohorts.incident import IncidentDesign
 from phenoloom.cohorts.outcome_window import data_end
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.features.timelines import Timelines, read_timelines
