@@ -8,8 +8,7 @@ import polars as pl
 
 from phenoloom.evaluate.intervals import UNKNOWN, Estimate, Z
 from phenoloom.evaluate.survival import Test, chi_squared
-from phenoloom.features.demographics import age_sex_design
-from phenoloom.features.splines import age_knots
+from phenoloom.features.demographics import age_sex_terms
 from phenoloom.runtime.arrays import Array
 
 # A standard error this large, on the log scale, is a coefficient on its way to infinity.
@@ -114,6 +113,6 @@ def adjusted_hazards(people: pl.DataFrame) -> GroupHazards:
     """`compare_hazards` of each `subgroup`, from `years` and `died`, beyond `sex` and a spline of `age`."""
     died = people["died"].to_numpy()
     # A degree of freedom for every ten deaths: with more, the likelihood-ratio test rejects too often.
-    knots = age_knots(people["age"].cast(pl.Float64).to_numpy(), df=int(np.clip(died.sum() // 10, 1, 4)))
+    covariates = age_sex_terms(people, df=int(np.clip(died.sum() // 10, 1, 4)))
     groups = people["subgroup"].to_numpy().astype(np.int64)
-    return compare_hazards(people["years"].to_numpy(), died, groups, age_sex_design(people, knots))
+    return compare_hazards(people["years"].to_numpy(), died, groups, covariates)

@@ -39,3 +39,8 @@ def match_factors(first: Array, second: Array, *, either_sign: bool = False) -> 
         similarity = np.abs(similarity)
     rows, columns = linear_sum_assignment(similarity, maximize=True)
     return Matches(rows, columns, similarity[rows, columns])
+
+
+def unit_length(vectors: Array) -> Array:
+    """Rows of length 1, whose products are cosines. A row of zeros stays so."""
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12))

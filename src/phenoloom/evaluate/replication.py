@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from phenoloom.evaluate.matching import unit_length
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 
@@ -28,8 +29,7 @@ Kind = Literal["topic", "profile", "source"]
 
 def _unit_rows(weights: Array, kind: Kind) -> Array:
     """Rows whose products are correlations: Pearson's for topics, and otherwise about 0."""
-    weights = weights - weights.mean(axis=1, keepdims=True) if kind == "topic" else weights
-    return np.asarray(weights / np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-12))
+    return unit_length(weights - weights.mean(axis=1, keepdims=True) if kind == "topic" else weights)
 
 
 def _similarity(first: Array, second: Array, kind: Kind) -> Array:

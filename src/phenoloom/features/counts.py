@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
+from phenoloom.cohorts.windows import day_number
 from phenoloom.records.schema import DAY_ZERO, DAYS_PER_YEAR, TABLES
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
@@ -101,7 +102,7 @@ class Occasions:
         people = _people(shard)
         rows = (
             shard.numbered("diagnoses")
-            .select("row", "system", "code", "visit_id", day=_day("time"))
+            .select("row", "system", "code", "visit_id", day=day_number("time"))
             .collect()
         )
         # An undated diagnosis falls on its visit, and without a visit on an occasion of its own.
@@ -154,10 +155,6 @@ class Occasions:
         )
 
 
-def _day(column: str) -> pl.Expr:
-    return pl.col(column).dt.date().cast(pl.Int32)
-
-
 def _added_up(
     rows: Array, columns: Array, shape: tuple[int, int], values: Array | None = None
 ) -> sparse.csr_array:
@@ -177,7 +174,7 @@ def _people(shard: Shard) -> pl.DataFrame:
             .otherwise(pl.min_horizontal("end", pl.coalesce("seen", "start")))
         )
     sex = pl.col("sex").replace_strict(SEXES, range(len(SEXES)), default=len(SEXES), return_dtype=pl.Int32)
-    return patients.select(sex, born=_day("birth"), first=_day("start"), last=_day("end"))
+    return patients.select(sex, born=day_number("birth"), first=day_number("start"), last=day_number("end"))
 
 
 def _person_years(people: pl.DataFrame) -> sparse.csr_array:
@@ -216,13 +213,13 @@ def exposure_unit(records: Records) -> Unit:
     if (records.patients["follow_up_stated"].sum() or 0) > len(records) / 2:
         return "years"
     shard = records.shards()[0]
-    overnight = pl.col("code").is_null() & (_day("end") > _day("time"))
+    overnight = pl.col("code").is_null() & (day_number("end") > day_number("time"))
     stays = shard.scan("visits").filter(pl.col("code").is_in(_STAYS) | overnight)
     stays = stays.select(
-        "patient_id", day=_day("time"), until=pl.coalesce(_day("end"), _day("time"))
+        "patient_id", day=day_number("time"), until=pl.coalesce(day_number("end"), day_number("time"))
     ).drop_nulls()
     stays = stays.sort("day").with_columns(pl.col("until").cum_max().over("patient_id"))
-    days = shard.scan("diagnoses").select("patient_id", day=_day("time")).drop_nulls().sort("day")
+    days = shard.scan("diagnoses").select("patient_id", day=day_number("time")).drop_nulls().sort("day")
     during = (pl.col("day") <= pl.col("until")).fill_null(False).mean()
     share = days.join_asof(stays, on="day", by="patient_id", check_sortedness=False).select(during).collect()
     return "encounters" if (share.item() or 0) >= 0.9 else "years"

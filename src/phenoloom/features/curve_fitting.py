@@ -8,8 +8,8 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.features.cross_sections import AGE, FEMALE, LENGTH, VARIABLES, AtRandom, Curves, traits
-from phenoloom.features.plausible import Bounds
-from phenoloom.features.series import KINDS, SeriesReader, lab_units
+from phenoloom.features.plausible import bounds_and_units
+from phenoloom.features.series import KINDS, SeriesReader
 from phenoloom.features.variables import load_grouping
 from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
 from phenoloom.records.store import Records, Shard
@@ -109,9 +109,7 @@ def fit_curves(records: Records, training: Records, settings: SignaturesSettings
     min_cell = settings.min_cell
     window = settings.window or min(365.0, _rounded(typical / _WINDOWS_A_RECORD, 2))
     spacing = min(3 * DAYS_PER_YEAR, _rounded(typical / _SAMPLES_A_RECORD, 2))
-    bounds = Bounds.of_labs(training, min_cell)
-    units = {test: unit for test, unit in lab_units(training).items() if test in bounds.ranges}
-    reader = SeriesReader(load_grouping(settings.grouping), bounds, units)
+    reader = SeriesReader(load_grouping(settings.grouping), *bounds_and_units(training, min_cell))
     codes = reader.codes(records)
     candidates = _candidates(training, reader, codes)
     common = candidates.filter(pl.col("patients") >= min_cell)

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from phenoloom.features.splines import natural_spline
+from phenoloom.features.splines import age_knots, natural_spline
 from phenoloom.records.schema import years_between
 from phenoloom.runtime.arrays import Array
 
@@ -22,3 +22,8 @@ def age_sex_design(people: pl.DataFrame, knots: Array) -> Array:
     return np.column_stack(
         [natural_spline(filled, knots), unknown, sex.eq_missing("M").to_numpy(), sex.is_null().to_numpy()]
     )
+
+
+def age_sex_terms(people: pl.DataFrame, df: int = 4) -> Array:
+    """`age_sex_design` with knots at these people's own ages, for a fit that no one else is scored by."""
+    return age_sex_design(people, age_knots(people["age"].cast(pl.Float64).to_numpy(), df))

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 
 from phenoloom.audit.ranges import Range, add_tallies, each_tally, plausible_range, tally_column, tally_values
+from phenoloom.features.units import lab_units
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import sum_shards
@@ -28,10 +29,6 @@ def _tally(shard: Shard) -> pl.DataFrame:
     return tally_values(shard.scan("labs").select("code", "patient_id", "value").collect())
 
 
-def _units(shard: Shard) -> pl.DataFrame:
-    return shard.scan("labs").select("code", "unit").drop_nulls().unique().collect()
-
-
 @dataclass(frozen=True)
 class Bounds:
     """Each test's range, by its code in the labs table, or its column's name. An unknown test is left alone."""
@@ -41,7 +38,7 @@ class Bounds:
     @classmethod
     def of_labs(cls, training: Records, min_cell: int) -> "Bounds":
         tallies = sum_shards(_tally, training.shards(), add=add_tallies)
-        units = dict(training.gather(_units).iter_rows())
+        units = lab_units(training)
         names = dict(training.labels.filter(pl.col("table") == "labs").select("code", "label").iter_rows())
         return cls(
             {
@@ -106,3 +103,9 @@ class Bounds:
         return cls(
             {name: Range(**each | {"sentinels": tuple(each["sentinels"])}) for name, each in saved.items()}
         )
+
+
+def bounds_and_units(training: Records, min_cell: int) -> tuple[Bounds, dict[str, str]]:
+    """What a model saves of the labs. Neither names a test that few patients have."""
+    bounds = Bounds.of_labs(training, min_cell)
+    return bounds, {test: unit for test, unit in lab_units(training).items() if test in bounds.ranges}

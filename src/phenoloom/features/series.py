@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from phenoloom.features.plausible import Bounds
+from phenoloom.features.units import in_units
 from phenoloom.features.variables import variable_table
 from phenoloom.records.schema import DAY_ZERO, TABLES, TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.vocab.grouping import Grouping
-from phenoloom.vocab.units import conversion
 
 # The kind of curve that each table's variables get.
 KINDS = {"labs": "lab", "diagnoses": "code", "procedures": "code", "medications": "drug"}
@@ -25,25 +25,6 @@ def cut_at_end(records: Records, at: pl.Expr | None = None) -> Records:
     at = pl.col("end") if at is None else pl.coalesce(at, "end")
     dated = records.with_columns(pl.when(at.is_not_null()).then("birth").alias("birth"))
     return dated.cut(at.fill_null(pl.lit(DAY_ZERO, TIME)))
-
-
-def _units(shard: Shard) -> pl.DataFrame:
-    return shard.scan("labs").select("code", "unit").drop_nulls().unique().collect()
-
-
-def lab_units(records: Records) -> dict[str, str]:
-    """The unit of each test that has one."""
-    return dict(sorted(records.gather(_units).rows()))
-
-
-def in_units(labs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:
-    """At another site a test may come in another unit. A result that cannot be converted is no result."""
-    for test, unit in labs.select("code", "unit").drop_nulls().unique().iter_rows():
-        if unit != units.get(test, unit):
-            factor, offset = conversion(test, unit, units[test]) or (None, None)
-            converted = pl.col("value") * pl.lit(factor, pl.Float64) + pl.lit(offset, pl.Float64)
-            labs = labs.with_columns(value=pl.when(code=test).then(converted).otherwise("value"))
-    return labs
 
 
 def differs(*columns: str) -> pl.Expr:

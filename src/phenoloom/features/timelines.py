@@ -12,7 +12,7 @@ import polars as pl
 
 from phenoloom.cohorts.windows import day_number
 from phenoloom.features.plausible import Bounds
-from phenoloom.features.series import in_units
+from phenoloom.features.units import in_units
 from phenoloom.records.store import Records, Shard
 from phenoloom.text.terms import TermSource
 from phenoloom.vocab.grouping import Grouping

@@ -11,8 +11,7 @@ from phenoloom.cohorts.cohort import among
 from phenoloom.evaluate.group_table import benjamini_hochberg
 from phenoloom.evaluate.intervals import Z
 from phenoloom.evaluate.matching import correlations
-from phenoloom.features.demographics import age_sex_design, demographics
-from phenoloom.features.splines import age_knots
+from phenoloom.features.demographics import age_sex_terms, demographics
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
 from phenoloom.runtime.arrays import Array
@@ -61,9 +60,7 @@ def _beyond_age_and_sex(
     values = values.fill_null(strategy="mean").fill_null(0)
     names = [column.name for column in values if (column != column.median()).sum() >= min_cell]
     matrix = values.select(names).to_numpy().reshape(len(people), len(names))
-    design = np.column_stack(
-        [np.ones(len(people)), age_sex_design(people, age_knots(people["age"].to_numpy()))]
-    )
+    design = np.column_stack([np.ones(len(people)), age_sex_terms(people)])
     return names, (matrix - design @ np.linalg.lstsq(design, matrix)[0]).T
 
 

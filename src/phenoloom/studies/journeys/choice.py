@@ -6,13 +6,14 @@ import numpy as np
 import polars as pl
 
 from phenoloom.evaluate.conformity import conformity
+from phenoloom.evaluate.matching import unit_length
 from phenoloom.evaluate.probes import AUROC, R_SQUARED, probe
 from phenoloom.models.embedding import Embedding
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
 from phenoloom.settings.journeys import JourneysSettings
 from phenoloom.studies.journeys.characteristics import probe_targets
-from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Design, Encoder, unit_length
+from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Design, Encoder
 
 _SIZES, _WINDOWS = (16, 32, 64), (5, 20)
 _GRID_SIZES, _GRID_WINDOWS = (8, 16, 32, 64, 128, 256), (2, 5, 10, 20, 50)
@@ -50,7 +51,9 @@ def choose(corpus: Corpus, settings: JourneysSettings) -> Choice:
     def checks(fit: tuple[Embedding, Array]) -> tuple[float, float | None]:
         vectors = corpus.encoder(fit[0]).vectors(corpus.bags[rows])
         scores = probe(vectors, targets, _SPLITS, settings.seed, settings.min_cell)
-        together = conformity(unit_length(fit[1][labs]), corpus.vocabulary.variable[labs], settings.seed)
+        together = conformity(
+            unit_length(fit[1][labs].astype(float)), corpus.vocabulary.variable[labs], settings.seed
+        )
         return together, _informativeness(scores)
 
     scores = map_shards(checks, candidates.values(), "Checking the vectors", local=True)

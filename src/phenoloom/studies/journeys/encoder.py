@@ -70,11 +70,6 @@ class Encoder:
         )
 
 
-def unit_length(vectors: Array) -> Array:
-    vectors = vectors.astype(float)
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12))
-
-
 @dataclass(frozen=True)
 class Corpus:
     """The training stays that an encoder is learned from."""

@@ -14,6 +14,7 @@ from phenoloom.cohorts.splits import folds
 from phenoloom.cohorts.stays import Stays, StayShard
 from phenoloom.evaluate.baselines import Floor, ceiling_risk
 from phenoloom.evaluate.calibration import calibrate
+from phenoloom.evaluate.matching import unit_length
 from phenoloom.features.demographics import demographics
 from phenoloom.features.tokens import stay_events
 from phenoloom.models.linear import linear_score, ridge_logistic
@@ -43,8 +44,7 @@ class Features(NamedTuple):
 def _features(encoder: Encoder, events: pl.DataFrame, stays: int) -> Features:
     tokens = encoder.vocabulary.encode(events, stays)
     weights = np.log1p(tokens.totals(len(encoder.vocabulary))) * (1 - np.log(encoder.shares))
-    weights /= np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-12)
-    return Features(encoder.vectors(encoder.bags(tokens)), sparse.csr_array(weights))
+    return Features(encoder.vectors(encoder.bags(tokens)), sparse.csr_array(unit_length(weights)))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from phenoloom.evaluate.matching import unit_length
 from phenoloom.results.data import ResultData
 from phenoloom.runtime.errors import InputError
-from phenoloom.studies.journeys.encoder import unit_length
 
 
 def similar_stays(
@@ -31,7 +31,7 @@ def similar_stays(
     if given.sum() > 1:
         raise InputError(f"Several stays have the visit_id {visit_id!r}. Give the patient_id too.")
     ids = vectors.select("patient_id", "visit_id")
-    numbers = unit_length(vectors.drop(ids.columns).to_numpy())
+    numbers = unit_length(vectors.drop(ids.columns).to_numpy().astype(float))
     cosines = np.clip(numbers @ numbers[given.arg_true()[0]], -1, 1)
     nearest = ids.with_columns(similarity=cosines).filter(~given).sort(-pl.col("similarity"), *ids.columns)
     return nearest.head(count).join(scores, on=ids.columns, maintain_order="left").head(count)

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from phenoloom.cohorts.cohort import Cohort, Step
+from phenoloom.evaluate.matching import unit_length
 from phenoloom.evaluate.probes import probe
 from phenoloom.evaluate.subgroups import Subgroups, find_subgroups
 from phenoloom.features.variables import load_grouping
@@ -15,7 +16,7 @@ from phenoloom.studies.journeys import clusters
 from phenoloom.studies.journeys.characteristics import probe_targets
 from phenoloom.studies.journeys.choice import Choice, choose
 from phenoloom.studies.journeys.cohort import TRAINING, StayCohort
-from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Encoder, unit_length
+from phenoloom.studies.journeys.encoder import PROBED_STAYS, Corpus, Encoder
 from phenoloom.studies.journeys.model import JourneysModel, patient_tables
 from phenoloom.studies.journeys.mortality import predict_death
 from phenoloom.studies.parts.subgroups import add_subgroups
@@ -83,7 +84,7 @@ def _vectors_and_clusters(
 
 
 def _add_vocabulary(draft: Draft, choice: Choice) -> None:
-    vocabulary, vectors = choice.encoder.vocabulary, unit_length(choice.token_vectors)
+    vocabulary, vectors = choice.encoder.vocabulary, unit_length(choice.token_vectors.astype(float))
     labels = vocabulary.tokens["label"].to_numpy()
     cosines = (vectors @ vectors.T - 3 * np.eye(len(vectors))).round(4)
     nearest = np.argsort(-cosines, axis=1, kind="stable")[:, : min(_NEIGHBOURS, len(vectors) - 1)]

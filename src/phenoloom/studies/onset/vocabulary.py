@@ -5,8 +5,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from phenoloom.features.plausible import Bounds
-from phenoloom.features.series import lab_units
+from phenoloom.evaluate.matching import unit_length
+from phenoloom.features.plausible import bounds_and_units
 from phenoloom.features.timelines import (
     CODED_TABLES,
     RELATIVE,
@@ -42,8 +42,7 @@ def term_table(records: Records, preferred: str) -> str | None:
 def timeline_reader(training: Records, settings: OnsetSettings) -> TimelineReader:
     own_rules = settings.lexicon is not None or settings.cues is not None
     table = term_table(training, "notes" if own_rules else "terms")
-    bounds = Bounds.of_labs(training, settings.min_cell)
-    units = {test: unit for test, unit in sorted(lab_units(training).items()) if test in bounds.ranges}
+    bounds, units = bounds_and_units(training, settings.min_cell)
     terms = TermSource.of(table, settings) if table else None
     return TimelineReader(load_grouping(settings.grouping), bounds, units, terms)
 
@@ -112,7 +111,6 @@ def _clusters(training: Records, timelines: Timelines, terms: pl.Series, seed: i
     fitted = TermVectors(epochs=int(np.clip(_TERMS_SEEN // len(codes), 8, 200)), random_state=seed)
     fitted.fit(Sequences.of_lengths(codes, stories.list.len().to_numpy()))
     # A vector's length follows how common its term is, and would part rare synonyms from common ones.
-    directions = fitted.vectors_ / np.linalg.norm(fitted.vectors_, axis=1, keepdims=True).clip(1e-12)
-    labels = ward_clusters(directions, count)
+    labels = ward_clusters(unit_length(fitted.vectors_), count)
     named = {code: f"{CLUSTER}{label + 1}" for code, label in zip(fitted.vocabulary_, labels, strict=True)}
     return pl.Series([named.get(code) for code in range(len(terms))], dtype=pl.String)

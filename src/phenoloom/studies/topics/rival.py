@@ -8,8 +8,7 @@ import polars as pl
 
 from phenoloom.evaluate.hopkins import hopkins
 from phenoloom.evaluate.tracking import tracking
-from phenoloom.features.demographics import age_sex_design, demographics
-from phenoloom.features.splines import age_knots
+from phenoloom.features.demographics import age_sex_terms, demographics
 from phenoloom.models.lloyd import as_rows, fit_kmeans
 from phenoloom.models.topics.fitting import fit_topics
 from phenoloom.models.topics.sweeps import Kind, Topics
@@ -52,7 +51,7 @@ def add_rival(
         )
 
     people = demographics(study.cohort.records.patients[rows[known]], MID_FOLLOW_UP)
-    design = age_sex_design(people, age_knots(people["age"].to_numpy()))
+    design = age_sex_terms(people)
     explained = pl.concat(
         tracking(each, {"Age and sex": design}, settings.seed).select(
             pl.lit(fitted.kind).alias("model"), pl.col("number").alias("factor"), "r2", "low", "high"
