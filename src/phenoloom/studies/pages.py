@@ -12,6 +12,8 @@ from phenoloom.results.data import ResultData
 from phenoloom.settings.commands import STUDIES
 from phenoloom.settings.options import flag
 from phenoloom.studies.parts.audit import audit_section
+from phenoloom.studies.parts.prediction_report import PREDICTION_METHODS, PREDICTION_REFERENCES
+from phenoloom.studies.parts.subgroups import SUBGROUP_REFERENCES
 from phenoloom.studies.parts.tripod import tripod_table
 
 _PACKAGES = {"discover": "discovery", "compare": "comparison", "inspect": "inspection"}
@@ -76,10 +78,11 @@ def _methods(result: ResultData, page: Page) -> Section:
     )
     chosen = {flag(name): value for name, value in result.settings.items() if value not in (None, {})}
     settings = pl.DataFrame({"Option": list(chosen), "Value": [str(value) for value in chosen.values()]})
-    blocks: list[Block] = [*page.methods, software]
-    if page.references:
-        blocks.append(Table("References", pl.DataFrame({"Reference": list(dict.fromkeys(page.references))})))
-    if "performance" in result.tables:
+    clustered, predicted = "subgroup_choice" in result.tables, "performance" in result.tables
+    blocks: list[Block] = [*page.methods, *[PREDICTION_METHODS] * predicted, software]
+    if references := [*page.references, *SUBGROUP_REFERENCES * clustered, *PREDICTION_REFERENCES * predicted]:
+        blocks.append(Table("References", pl.DataFrame({"Reference": references})))
+    if predicted:
         blocks.append(tripod_table(result.applied))
     blocks.append(Table("Settings", settings, "study.toml, beside this report, runs it again.", folded=True))
     return Section("Methods", blocks)

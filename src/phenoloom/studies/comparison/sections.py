@@ -7,6 +7,7 @@ from phenoloom.report.charts.categories import bars
 from phenoloom.report.page import Figure, Finding, Page, Section, Table
 from phenoloom.report.wording import listing
 from phenoloom.results.data import ResultData
+from phenoloom.studies.parts.wording import some
 
 _CHARTED = 30
 _METHODS = (
@@ -47,8 +48,8 @@ def _findings(matches: pl.DataFrame) -> list[Finding]:
     for side in ("first", "second"):
         alone = matches.filter(result=side, verdict="not found")["name"]
         if len(alone):
-            names = [f"“{name}”" for name in alone.head(4)] + [f"{len(alone) - 4:,} more"] * (len(alone) > 4)
-            findings.append(Finding(f"Found in the {side} result only: {listing(names)}.", "caution"))
+            names = some([f"“{name}”" for name in alone], 4)
+            findings.append(Finding(f"Found in the {side} result only: {names}.", "caution"))
     return findings
 
 

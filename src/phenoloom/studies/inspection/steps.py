@@ -13,6 +13,7 @@ from phenoloom.results.disclosure import Counts
 from phenoloom.results.draft import Draft
 from phenoloom.settings.tools import InspectSettings
 from phenoloom.studies.parts.audit import cautions, publish_concerns
+from phenoloom.studies.parts.wording import SEX_IN_WORDS
 
 _TESTS = pl.Schema(
     {"test": pl.String, "unit": pl.String, "patients": pl.Int64}
@@ -53,7 +54,7 @@ def _people(records: Records) -> pl.DataFrame:
     age = years_between(pl.col("birth"), pl.col("start")).round(3)  # a stated 80 is not 79.9999
     decade = (age // 10 * 10).clip(0, 90).cast(pl.Int64)
     traits = {
-        "Sex": pl.col("sex").replace({"F": "Female", "M": "Male"}),
+        "Sex": SEX_IN_WORDS,
         "Age at the start": pl.when(decade == 90)
         .then(pl.lit("90 or more"))
         .otherwise(pl.format("{} to {}", decade, decade + 9)),

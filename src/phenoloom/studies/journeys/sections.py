@@ -8,12 +8,12 @@ from phenoloom.report.page import Block, Figure, Page, Section, Table
 from phenoloom.report.wording import estimates
 from phenoloom.results.data import ResultData
 from phenoloom.studies.journeys.choice import ELBOW
-from phenoloom.studies.journeys.wording import findings, methods, references
+from phenoloom.studies.journeys.wording import PAPER, findings, methods
 from phenoloom.studies.parts.density import map_figure
 from phenoloom.studies.parts.drift import drift_section
 from phenoloom.studies.parts.groups import characteristics_table
 from phenoloom.studies.parts.prediction_report import prediction_section
-from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
+from phenoloom.studies.parts.subgroups import subgroups_section
 from phenoloom.studies.parts.tracking import tracking_section
 
 _QUARTERS = {1: "First", 2: "Second", 3: "Third", 4: "Last"}
@@ -32,12 +32,10 @@ def page(result: ResultData) -> Page:
         _stays(result),
     ]
     title = "Kinds of hospital stay" + (", in new patients" if result.applied else "")
-    return Page(title, findings(result), sections, methods(result), references(result))
+    return Page(title, findings(result), sections, methods(result), [PAPER])
 
 
 def _clusters(result: ResultData) -> Section | None:
-    if "subgroups" not in result.tables:
-        return None
     where = map_figure(
         result,
         "A map of the stays",
@@ -45,8 +43,6 @@ def _clusters(result: ResultData) -> Section | None:
         "Second principal axis",
         "Stays that lie close had like results and drugs. Subgroups that overlap here may differ on other axes.",
     )
-    if result.applied:
-        return Section("Subgroups", [subgroup_sizes_table(result), *filter(None, [where, _course(result)])])
     return subgroups_section(result, where, _course(result))
 
 

@@ -10,14 +10,12 @@ from phenoloom.results.data import ResultData
 from phenoloom.studies.journeys.characteristics import DIED
 from phenoloom.studies.parts.drift import drift_findings
 from phenoloom.studies.parts.prediction_report import (
-    PREDICTION_METHODS,
-    PREDICTION_REFERENCES,
     prediction_findings,
 )
-from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES, subgroups_finding
+from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, subgroups_finding
 from phenoloom.studies.parts.tracking import tracking_finding
 
-_PAPER = (
+PAPER = (
     "Discovering patient groups in sequential electronic healthcare data using unsupervised representation "
     "learning. BMC Medical Informatics and Decision Making."
 )
@@ -91,13 +89,11 @@ def _deaths(result: ResultData) -> Finding | None:
 
 def methods(result: ResultData) -> list[str]:
     horizon = f"{result.facts['horizon']:g} hours"
-    tested = [PREDICTION_METHODS] if "performance" in result.tables else []
     if result.applied:
         return [
             f"A saved journeys model was applied, unchanged, to the {_stays(result)}. Each stay was given the "
             f"subgroup with the nearest centre and, if still open after {horizon}, a risk of death from the "
-            "events before then. Subgroups were described by one stay of each patient.",
-            *tested,
+            "events before then. Subgroups were described by one stay of each patient."
         ]
     vectors, repeats = result.facts["vectors"], result.settings["repeats"]
     paragraphs = [
@@ -127,17 +123,9 @@ def methods(result: ResultData) -> list[str]:
             "stay's levels, and classes were not rebalanced. It was tested on held-out patients beside TF-IDF, "
             "fitted in the same way, age and sex, and LightGBM on counts and lowest, highest, mean and last values."
         )
-    return [*paragraphs, *tested]
+    return paragraphs
 
 
 def _design(design: dict[str, object]) -> str:
     window = f", window {design['window']}" if design["window"] else ""
     return f"{design['mode']}{window}, {design['size']} dimensions"
-
-
-def references(result: ResultData) -> list[str]:
-    return [
-        _PAPER,
-        *(SUBGROUP_REFERENCES if "subgroup_choice" in result.tables else ()),
-        *(PREDICTION_REFERENCES if "performance" in result.tables else ()),
-    ]

@@ -7,7 +7,7 @@ from phenoloom.report.charts.curves import lines
 from phenoloom.report.page import Block, Catalogue, Entry, Figure, Page, Section, Table
 from phenoloom.report.wording import counted, estimates
 from phenoloom.results.data import ResultData
-from phenoloom.studies.onset.wording import REFERENCES, findings, methods, outcome_name, when
+from phenoloom.studies.onset.wording import PAPER, findings, methods, outcome_name, when
 from phenoloom.studies.parts.drift import drift_section
 from phenoloom.studies.parts.prediction_report import prediction_section
 
@@ -26,7 +26,7 @@ def page(result: ResultData) -> Page:
     if not result.applied:
         sections += [_features(result), _relative_risks(result), _clusters(result), _design(result)]
     title = f"Predicting {outcome_name(result)}{' in new patients' if result.applied else ' years ahead'}"
-    return Page(title, findings(result), [*sections, _patients(result)], methods(result), REFERENCES)
+    return Page(title, findings(result), [*sections, _patients(result)], methods(result), [PAPER])
 
 
 def _percent(share: str) -> pl.Expr:

@@ -9,15 +9,10 @@ from phenoloom.studies.onset.evaluation import NAMES
 from phenoloom.studies.onset.model import CODES, NOTES
 from phenoloom.studies.parts.drift import drift_findings
 from phenoloom.studies.parts.prediction_report import (
-    PREDICTION_METHODS,
-    PREDICTION_REFERENCES,
     prediction_findings,
 )
 
-REFERENCES = (
-    "Predicting onset of dementia using clinical notes and machine learning: case-control study.",
-    *PREDICTION_REFERENCES,
-)
+PAPER = "Predicting onset of dementia using clinical notes and machine learning: case-control study."
 _BALANCED = 0.1
 
 
@@ -124,7 +119,7 @@ def methods(result: ResultData) -> list[str]:
             f"A saved model of {outcome_name(result)}, at {_leads(result.facts['leads'])}, was applied with its own "
             "variables, term clusters, calibration and thresholds to patients without that diagnosis."
         )
-        return [f"{text} It was validated {dates}. {PREDICTION_METHODS}" if "lead" in result.facts else text]
+        return [f"{text} It was validated {dates}." if "lead" in result.facts else text]
     settings, kinds = result.settings, result.facts["variables"]
     terms = ""
     if "term" in kinds:
@@ -151,5 +146,5 @@ def methods(result: ResultData) -> list[str]:
         f"{counted(settings['finalists'], 'setting')} grown until the validation loss stopped falling.",
         "Scores were calibrated, with a spline of age and with sex, and tested as they would be used: at yearly index "
         "dates, on everyone undiagnosed and followed, for onset within a year. Death without it counted as no onset, "
-        f"and other losses were weighted by the inverse probability of censoring. {PREDICTION_METHODS}",
+        "and other losses were weighted by the inverse probability of censoring.",
     ]

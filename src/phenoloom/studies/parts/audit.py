@@ -8,10 +8,10 @@ from phenoloom.audit.checks import audit
 from phenoloom.audit.concerns import Concern
 from phenoloom.records.store import Records
 from phenoloom.report.page import Section, Table
-from phenoloom.report.wording import listing
 from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.progress import step
+from phenoloom.studies.parts.wording import some
 
 _COLUMNS = {
     "level": pl.String,
@@ -56,8 +56,7 @@ def cautions(concerns: Sequence[Concern], draft: Draft) -> list[str]:
 def _summary(check: str, found: Sequence[Concern], draft: Draft) -> str:
     if len(found) > 2 and all(len(concern.variables) == 1 for concern in found):
         names = list(dict.fromkeys(concern.variables[0] for concern in found))
-        more = [f"{len(names) - _NAMED} more"] if len(names) > _NAMED else []
-        return f"The data has {check} in {listing([*names[:_NAMED], *more])}."
+        return f"The data has {check} in {some(names, _NAMED)}."
     sentences = [_with_count(concern, draft) for concern in found[:_NAMED]]
     return " ".join([*sentences, "The data audit lists more."] if len(found) > _NAMED else sentences)
 

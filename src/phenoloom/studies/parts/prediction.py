@@ -12,6 +12,7 @@ from phenoloom.evaluate.intervals import UNKNOWN, Estimate, wilson
 from phenoloom.results.disclosure import Counts, is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
+from phenoloom.studies.parts.wording import SEX_IN_WORDS
 
 FLOOR, CEILING = "Age and sex alone", "LightGBM on plain summaries"
 _HANDFUL = 5  # of cases, or of others
@@ -188,7 +189,7 @@ def _curves(
 def _by_group(rows: pl.DataFrame, outcomes: Outcomes, risk: Array, min_cell: int) -> pl.DataFrame:
     age, race = pl.col("age"), pl.col("race").cast(pl.String)
     groups = rows.select(
-        pl.col("sex").cast(pl.String).replace({"F": "Female", "M": "Male"}).alias("Sex"),
+        SEX_IN_WORDS.alias("Sex"),
         pl.coalesce(
             pl.when(age >= start).then(pl.lit(band))
             for start, band in ((80, "80 and over"), (65, "65 to 79"), (45, "45 to 64"), (0, "0 to 44"))

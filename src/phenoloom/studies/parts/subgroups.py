@@ -11,6 +11,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.disclosure import Counts
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
+from phenoloom.studies.parts.wording import percent
 
 METHOD_NAMES = {"kmeans": "K-means", "ward": "Ward", "birch": "Birch"}
 SUBGROUP_METHODS = (
@@ -104,19 +105,26 @@ def subgroups_finding(result: ResultData) -> Finding:
     )
 
 
-def subgroup_sizes_table(result: ResultData) -> Table:
+def _sizes_table(result: ResultData) -> Table:
     rows = result.tables["subgroups"].select(
         result.named("subgroup").alias("Subgroup"),
         pl.col("patients").alias("Patients"),
-        pl.format("{}%", (100 * pl.col("share")).round(1)).alias("Share"),
+        percent(pl.col("share")).alias("Share"),
     )
     return Table("Size of each subgroup", rows, file="subgroups")
 
 
 def subgroups_section(result: ResultData, *more: Block | None) -> Section | None:
-    """The verdict, the sizes, a study's own blocks, and every clustering that was tried."""
-    if "subgroup_choice" not in result.tables:
+    """The sizes and a study's own blocks; where it made the subgroups, also the verdict and all that it tried."""
+    if "subgroups" not in result.tables:
         return None
+    blocks = [_sizes_table(result), *filter(None, more)]
+    if not result.applied:
+        blocks = [subgroups_finding(result), *blocks, _choice_table(result)]
+    return Section("Subgroups", blocks)
+
+
+def _choice_table(result: ResultData) -> Table:
     tried = result.tables["subgroup_choice"]
     rows = tried.select(
         pl.col("method").alias("Method"),
@@ -140,10 +148,7 @@ def subgroups_section(result: ResultData, *more: Block | None) -> Section | None
         caption += (
             " Shares of topics cluster by construction: here the topics must recur, in place of the last two."
         )
-    choice = Table("Every clustering tried", rows, caption, "subgroup_choice", folded=tried.height > 8)
-    return Section(
-        "Subgroups", [subgroups_finding(result), subgroup_sizes_table(result), *filter(None, more), choice]
-    )
+    return Table("Every clustering tried", rows, caption, "subgroup_choice", folded=tried.height > 8)
 
 
 def _yes_or_no(test: pl.Expr) -> pl.Expr:

@@ -15,9 +15,10 @@ from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.prediction import recalibrated
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
+from phenoloom.studies.parts.wording import some
 from phenoloom.studies.screen.description import add_members, described_rows
 from phenoloom.studies.screen.detection import add_validation
-from phenoloom.studies.screen.features import some, variable_name
+from phenoloom.studies.screen.features import variable_name
 from phenoloom.studies.screen.majority import add_cluster_outcomes, outcome_counts
 from phenoloom.studies.screen.model import Detector, ScreenModel
 from phenoloom.studies.screen.outcome import Outcome

@@ -9,18 +9,17 @@ import polars as pl
 from phenoloom.evaluate.discrimination import Outcomes, auc
 from phenoloom.features.panel import Panel
 from phenoloom.features.plausible import Bounds
-from phenoloom.report.wording import listing
 from phenoloom.results.disclosure import Counts
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError, Unsupported, suggestion
 from phenoloom.settings.screen import ScreenSettings
+from phenoloom.studies.parts.wording import some
 
 MOST_FEATURES = 300
 USED, MISSING, CONSTANT = "used", "too often missing", "does not vary"
 # AUCs, of a value alone and of whether it was measured, that no routine test reaches honestly.
 _GIVES_AWAY, _ORDER_GIVES_AWAY = 0.95, 0.85
-_MOST_NAMED = 6
 
 
 class Features(NamedTuple):
@@ -105,11 +104,6 @@ def variable_name() -> pl.Expr:
 
 def with_unit() -> pl.Expr:
     return pl.coalesce(pl.format("{} ({})", "label", "unit"), "label")
-
-
-def some(names: pl.Series | list[str]) -> str:
-    more = [f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else []
-    return listing([*names[:_MOST_NAMED], *more])
 
 
 def give_aways(names: pl.Series, features: Array, cases: Array, least: int) -> Iterator[tuple[str, str]]:

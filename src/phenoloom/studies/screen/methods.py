@@ -2,30 +2,21 @@
 
 from phenoloom.report.wording import counted, listing
 from phenoloom.results.data import ResultData
-from phenoloom.studies.parts.prediction_report import PREDICTION_METHODS, PREDICTION_REFERENCES
-from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS, SUBGROUP_REFERENCES
+from phenoloom.studies.parts.subgroups import SUBGROUP_METHODS
 from phenoloom.studies.screen.comparators import BOOSTED_SAMPLE, SAMPLE
 from phenoloom.studies.screen.risk import FOLDS
 
-_PAPER = (
+PAPER = (
     "Detecting cardiovascular diseases using unsupervised machine learning clustering based on electronic "
     "medical records."
 )
-
-
-def references(result: ResultData) -> list[str]:
-    return [
-        _PAPER,
-        *(() if result.applied else SUBGROUP_REFERENCES),
-        *(PREDICTION_REFERENCES if "performance" in result.tables else ()),
-    ]
 
 
 def methods(result: ResultData) -> list[str]:
     paragraphs = [_applied(result)] if result.applied else [_clustering(result), SUBGROUP_METHODS]
     if "detection" in result.facts and not result.applied:
         paragraphs.append(_detection(result))
-    return paragraphs + [PREDICTION_METHODS] * ("performance" in result.tables)
+    return paragraphs
 
 
 def _patients(result: ResultData) -> str:

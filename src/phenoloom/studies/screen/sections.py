@@ -12,11 +12,12 @@ from phenoloom.studies.parts.density import HOW_TO_READ, map_figure
 from phenoloom.studies.parts.drift import drift_section
 from phenoloom.studies.parts.groups import characteristics_table
 from phenoloom.studies.parts.prediction_report import prediction_section
-from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
+from phenoloom.studies.parts.subgroups import subgroups_section
 from phenoloom.studies.parts.tracking import tracking_section
-from phenoloom.studies.screen.features import some, with_unit
+from phenoloom.studies.parts.wording import percent, some
+from phenoloom.studies.screen.features import with_unit
 from phenoloom.studies.screen.findings import findings
-from phenoloom.studies.screen.methods import methods, references
+from phenoloom.studies.screen.methods import PAPER, methods
 
 _SPLITS = {"train": "Training", "test": "Test", "new": "New"}
 _MOST_DRAWN, _MOST_CLUSTERS = 20, 8
@@ -35,12 +36,9 @@ def page(result: ResultData) -> Page:
     ]
     detecting = prediction_section(result, "How well the outcome is detected")
     if result.applied:
-        blocks = [subgroup_sizes_table(result), _cluster_outcomes(result), *members]
-        sections = [detecting, drift_section(result), Section("Subgroups", list(filter(None, blocks)))]
-        sections.append(tracking_section(result))
-        return Page(
-            f"{title}, in new patients", findings(result), sections, methods(result), references(result)
-        )
+        subgroups = subgroups_section(result, _cluster_outcomes(result), *members)
+        sections = [detecting, drift_section(result), subgroups, tracking_section(result)]
+        return Page(f"{title}, in new patients", findings(result), sections, methods(result), [PAPER])
     caption = "The axes are the two directions in which the patients' results differ most."
     chart = map_figure(result, "Where the subgroups lie", *_axes(result), caption)
     sections = [
@@ -51,11 +49,7 @@ def page(result: ResultData) -> Page:
         tracking_section(result),
         _features(result),
     ]
-    return Page(title, findings(result), sections, methods(result), references(result))
-
-
-def _percent(column: str) -> pl.Expr:
-    return pl.format("{}%", (100 * pl.col(column)).round(1))
+    return Page(title, findings(result), sections, methods(result), [PAPER])
 
 
 def _split() -> pl.Expr:
@@ -74,10 +68,10 @@ def _paper(result: ResultData) -> Section | None:
     rows = result.tables["paper_accuracy"].select(
         pl.col("k").alias("Clusters"),
         _split().alias("Patients"),
-        _percent("purity").alias("The paper's accuracy"),
+        percent(pl.col("purity")).alias("The paper's accuracy"),
         estimates("accuracy", "accuracy_low", "accuracy_high", ".1%").alias("With labels from training"),
-        _percent("majority_rate").alias("Commoner answer for all"),
-        _percent("sensitivity").alias("Cases found"),
+        percent(pl.col("majority_rate")).alias("Commoner answer for all"),
+        percent(pl.col("sensitivity")).alias("Cases found"),
     )
     caption = (
         "The paper gives each cluster its commoner class, read off the very patients that it scores, and calls the "
@@ -197,7 +191,7 @@ def _features(result: ResultData) -> Section:
         Feature="label",
         Unit="unit",
         Measured="patients",
-        Missing=_percent("missing"),
+        Missing=percent(pl.col("missing")),
         Status="status",
         Transformation="transformation",
     )

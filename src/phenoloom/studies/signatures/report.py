@@ -7,8 +7,6 @@ from phenoloom.report.wording import counted, estimate, figure, listing
 from phenoloom.results.data import ResultData
 from phenoloom.studies.parts.drift import drift_findings, drift_section
 from phenoloom.studies.parts.prediction_report import (
-    PREDICTION_METHODS,
-    PREDICTION_REFERENCES,
     prediction_findings,
     prediction_section,
 )
@@ -23,7 +21,7 @@ from phenoloom.studies.signatures.outcome_report import (
 )
 from phenoloom.studies.signatures.reference import MATCHES
 
-_CITATION = (
+PAPER = (
     "Lasko TA, Stead WW, Still JM, et al. Unsupervised discovery of clinical disease signatures using "
     "probabilistic independence. Journal of Biomedical Informatics 2025;166:104837."
 )
@@ -33,15 +31,12 @@ _KINDS = {"lab": "lab test", "code": "diagnosis or procedure", "drug": "drug"}
 def page(result: ResultData) -> Page:
     outcome = result.facts.get("outcome") or "the outcome"
     predicts = prediction_findings(result, outcome)
-    validated = [PREDICTION_METHODS] if predicts else []
-    references = [_CITATION, *(PREDICTION_REFERENCES if predicts else ())]
     prediction = prediction_section(result, "How well the sources predict the outcome")
     if result.applied:
         scored = Finding(f"Each patient was scored on {counted(result.metrics['factors'], 'saved source')}.")
         findings = [*(predicts or [scored]), *drift_findings(result), attribution_finding(result)]
         sections = [prediction, attribution_section(result), drift_section(result)]
-        methods = [_APPLIED, *validated]
-        return Page("Signatures in new patients", list(filter(None, findings)), sections, methods, references)
+        return Page("Signatures in new patients", list(filter(None, findings)), sections, [_APPLIED], [PAPER])
     findings = [
         *_source_findings(result),
         *predicts,
@@ -57,8 +52,8 @@ def page(result: ResultData) -> Page:
         _reference_section(result),
         tracking_section(result, "sources"),
     ]
-    methods = [_methods(result), *outcome_methods(result), *validated]
-    return Page("Signatures of disease", list(filter(None, findings)), sections, methods, references)
+    methods = [_methods(result), *outcome_methods(result)]
+    return Page("Signatures of disease", list(filter(None, findings)), sections, methods, [PAPER])
 
 
 def _source_findings(result: ResultData) -> list[Finding]:

@@ -2,12 +2,11 @@
 
 from phenoloom.evaluate.subgroups import LEAST_JACCARD, RESAMPLES
 from phenoloom.results.data import ResultData
-from phenoloom.studies.parts.subgroups import SUBGROUP_REFERENCES
 from phenoloom.studies.topics.patient_sections import landmark_text
 from phenoloom.studies.topics.recurrence import RECURS
 from phenoloom.studies.topics.together import LEAST_Z
 
-_PAPER = (
+PAPER = (
     "Wang Y, et al. Unsupervised machine learning for the discovery of latent disease clusters and patient "
     "subgroups using electronic health records. J Biomed Inform 2020;102:103364."
 )
@@ -43,10 +42,6 @@ def methods(result: ResultData) -> list[str]:
             "and a natural spline of age; Kaplan-Meier curves and log-rank tests were not adjusted."
         )
     return paragraphs
-
-
-def references(result: ResultData) -> list[str]:
-    return [_PAPER, *(SUBGROUP_REFERENCES if "subgroup_choice" in result.tables else ())]
 
 
 def _counts(result: ResultData) -> str:

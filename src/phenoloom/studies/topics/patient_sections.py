@@ -7,7 +7,7 @@ from phenoloom.report.charts.curves import lines
 from phenoloom.report.page import Block, Figure, Section, Table
 from phenoloom.report.wording import p_value
 from phenoloom.results.data import ResultData
-from phenoloom.studies.parts.subgroups import subgroup_sizes_table, subgroups_section
+from phenoloom.studies.parts.subgroups import subgroups_section
 from phenoloom.studies.parts.survival import survival_section
 from phenoloom.studies.topics.course import MOST_PERIODS
 from phenoloom.studies.topics.findings import persistence, span
@@ -25,13 +25,7 @@ def subgroups(result: ResultData) -> Section | None:
         )
         caption = "Each column is a subgroup, and adds up to 100%. Its darkest cells are its dominant topics."
         blocks.append(Figure("subgroup_topics", "The topics of each subgroup", chart, caption))
-    if not result.applied:
-        return subgroups_section(result, *blocks)
-    return (
-        Section("Subgroups", [subgroup_sizes_table(result), *blocks])
-        if "subgroups" in result.tables
-        else None
-    )
+    return subgroups_section(result, *blocks)
 
 
 def landmark_text(result: ResultData) -> str:

@@ -15,6 +15,7 @@ from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.parts.groups import add_characteristics
 from phenoloom.studies.parts.subgroups import add_subgroups
 from phenoloom.studies.parts.tracking import add_tracking
+from phenoloom.studies.parts.wording import SEX_IN_WORDS
 from phenoloom.studies.topics.model import TopicModel
 
 MID_FOLLOW_UP = pl.coalesce(pl.col("start") + (pl.col("end") - pl.col("start")) / 2, "start")
@@ -106,7 +107,7 @@ def describe_patients(
         draft.table("subgroup_topics", pl.DataFrame(means))
     columns = {
         "Age at the start": years_between(pl.col("birth"), pl.col("start")).floor(),
-        "Sex": pl.col("sex").replace({"F": "Female", "M": "Male"}),
+        "Sex": SEX_IN_WORDS,
         "Race": pl.col("race"),
         "Years of follow-up": years_between(pl.col("start"), pl.col("end")).round(1),
     }

@@ -6,7 +6,7 @@ from phenoloom.studies.parts.drift import drift_section
 from phenoloom.studies.parts.groups import characteristics_section
 from phenoloom.studies.parts.tracking import tracking_section
 from phenoloom.studies.topics import findings, patient_sections, topic_sections
-from phenoloom.studies.topics.methods import methods, references
+from phenoloom.studies.topics.methods import PAPER, methods
 
 
 def page(result: ResultData) -> Page:
@@ -28,4 +28,4 @@ def page(result: ResultData) -> Page:
             topic_sections.rivals(result),
         ]
     sections.append(tracking_section(result, "topics"))
-    return Page(title, found, sections, methods(result), references(result))
+    return Page(title, found, sections, methods(result), [PAPER])

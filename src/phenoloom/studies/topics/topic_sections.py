@@ -10,6 +10,7 @@ from phenoloom.report.charts.spec import side_by_side
 from phenoloom.report.page import Block, Catalogue, Entry, Figure, Section, Table
 from phenoloom.report.wording import estimate, estimates, figure
 from phenoloom.results.data import ResultData
+from phenoloom.studies.parts.wording import percent
 from phenoloom.studies.topics.content import MIXED, RAISED
 from phenoloom.studies.topics.findings import MODEL_NAMES, age_and_sex, recurrence
 from phenoloom.studies.topics.recurrence import RECURS
@@ -156,7 +157,7 @@ def rivals(result: ResultData) -> Section:
                 .filter(pl.col("factor").is_null())
                 .first()
                 .alias("Age and sex explain"),
-                pl.format("{}%", (100 * pl.col("r2").max()).round(1)).alias("At most, of one topic"),
+                percent(pl.col("r2").max()).alias("At most, of one topic"),
             )
         )
         rows = rows.join(explained, on="model", how="left", maintain_order="left")
