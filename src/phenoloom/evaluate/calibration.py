@@ -68,6 +68,17 @@ def calibrate(score: Array, label: Array, weight: Array | None = None) -> Logist
     return Logistic(np.array([overall - 1e-3 * score.mean(), 1e-3]))
 
 
+def overall_rates(outcomes: Outcomes, risk: Array) -> dict[str, float]:
+    """The observed rate with its interval, and the mean risk that should lie within it."""
+    mean = float(np.average(risk, weights=outcomes.weight))
+    return outcomes.share(outcomes.label).columns("observed") | {"mean_risk": mean}
+
+
+def calibration_slope(outcomes: Outcomes, risk: Array) -> float:
+    """Under 1, the risks are too extreme."""
+    return float(Logistic.fit(log_odds(risk), outcomes.label, outcomes.weight).coefficients[1])
+
+
 def safe_edges(label: Array, risk: Array, size: int, min_cell: int) -> list[int]:
     """Where to cut rows sorted by risk, so that no bin has a small count of cases or of others."""
     cases = np.r_[0, label.cumsum()]

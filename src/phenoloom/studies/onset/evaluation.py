@@ -11,7 +11,7 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.evaluate.baselines import ceiling_risk
-from phenoloom.evaluate.calibration import Logistic, log_odds, risk_bins
+from phenoloom.evaluate.calibration import calibration_slope, overall_rates, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold
 from phenoloom.evaluate.intervals import UNKNOWN
 from phenoloom.features.timelines import Timelines
@@ -108,10 +108,7 @@ def _calibration(rows: pl.DataFrame, risk: str, min_cell: int) -> dict[str, floa
     outcomes, risks = _outcomes(rows), rows[risk].to_numpy()
     if not _has_enough(rows, min_cell):
         return UNKNOWN.columns("observed") | dict.fromkeys(("mean_risk", "calibration_slope"), np.nan)
-    return outcomes.share(outcomes.label).columns("observed") | {
-        "mean_risk": float(np.average(risks, weights=outcomes.weight)),
-        "calibration_slope": Logistic.fit(log_odds(risks), outcomes.label, outcomes.weight).coefficients[1],
-    }
+    return overall_rates(outcomes, risks) | {"calibration_slope": calibration_slope(outcomes, risks)}
 
 
 def _gain(rows: pl.DataFrame, score: str, other: str, min_cell: int) -> dict[str, float]:

@@ -6,12 +6,19 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds, risk_bins
+from phenoloom.evaluate.calibration import (
+    calibrate,
+    calibration_slope,
+    log_odds,
+    overall_rates,
+    risk_bins,
+)
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference, average_precision
 from phenoloom.evaluate.intervals import UNKNOWN, Estimate, wilson
 from phenoloom.results.disclosure import Counts, is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.errors import Unsupported
 from phenoloom.studies.parts.wording import SEX_IN_WORDS
 
 FLOOR, CEILING = "Age and sex alone", "LightGBM on plain summaries"
@@ -24,6 +31,13 @@ class Predictor(NamedTuple):
     name: str
     role: Literal["study", "baseline", "floor", "ceiling", "other"]
     risk: Array  # calibrated, one for each row
+
+
+def require_training_cases(label: Array, least: int) -> None:
+    if np.bincount(label, minlength=2).min() < least:
+        raise Unsupported(
+            f"It needs at least {least} training patients with the outcome, and as many without."
+        )
 
 
 def add_prediction(
@@ -146,13 +160,12 @@ def _counts_and_rates(outcomes: Outcomes, risk: Array, min_cell: int) -> dict[st
     return {
         "rows": None if few_patients else len(risk),
         "cases": None if few_cases else int(outcomes.label.sum()),
-        **outcomes.share(outcomes.label).columns("observed"),
-        "mean_risk": float(np.average(risk, weights=outcomes.weight)),
+        **overall_rates(outcomes, risk),
     }
 
 
 def _test_set(outcomes: Outcomes, risk: Array, min_cell: int) -> pl.DataFrame:
-    slope = Logistic.fit(log_odds(risk), outcomes.label, outcomes.weight).coefficients[1]
+    slope = calibration_slope(outcomes, risk)
     repeated = bool(outcomes.patient.max() + 1 < len(risk))
     return pl.DataFrame(
         [{**_counts_and_rates(outcomes, risk, min_cell), "calibration_slope": slope, "repeated": repeated}],

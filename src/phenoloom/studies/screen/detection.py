@@ -14,9 +14,8 @@ from phenoloom.evaluate.group_table import three_figures
 from phenoloom.evaluate.subgroups import assign
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.screen import ScreenSettings
-from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction
+from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction, require_training_cases
 from phenoloom.studies.screen.clusters import Clusters, Layout, decorrelated
 from phenoloom.studies.screen.comparators import balanced_sample, comparators
 from phenoloom.studies.screen.features import give_aways, variable_name
@@ -52,11 +51,7 @@ def add_detection(
     settings: ScreenSettings,
 ) -> Detector:
     people, values, z, label, train, learned, shown = sample
-    least = max(_LEAST_CASES, draft.min_cell)
-    if np.bincount(label[learned], minlength=2).min() < least:
-        raise Unsupported(
-            f"It needs at least {least} training patients with the outcome, and as many without."
-        )
+    require_training_cases(label[learned], max(_LEAST_CASES, draft.min_cell))
     suspects = dict(give_aways(model.tests["label"], values[learned], label[learned], draft.min_cell))
     for name, why in suspects.items():
         draft.warn(

@@ -16,7 +16,14 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.progress import step
 from phenoloom.settings.signatures import SignaturesSettings
-from phenoloom.studies.parts.prediction import CEILING, Predictor, add_prediction, public_auc, public_gain
+from phenoloom.studies.parts.prediction import (
+    CEILING,
+    Predictor,
+    add_prediction,
+    public_auc,
+    public_gain,
+    require_training_cases,
+)
 from phenoloom.studies.signatures.learners import FOREST, LEARNERS, Tuned, for_lightgbm, tune
 from phenoloom.studies.signatures.model import RAW, SOURCES, OutcomeModel, Sources, predictors
 
@@ -44,10 +51,7 @@ def fit_outcome(draft: Draft, known: Records, sources: Sources, settings: Signat
     train, label, weight = (
         each.to_numpy() for each in patients.select(pl.col("split") == "train", "label", "weight")
     )
-    if np.bincount(label[train], minlength=2).min() < (least := max(_LEAST_CASES, settings.min_cell)):
-        raise Unsupported(
-            f"It needs at least {least} training patients with the outcome, and as many without."
-        )
+    require_training_cases(label[train], max(_LEAST_CASES, settings.min_cell))
     parts = zip(*known.map(sources.read, "Curves"), strict=True)
     sections, summaries = (sparse.vstack(part, format="csr") for part in parts)
     people = demographics(patients, pl.col("cutoff")).hstack(patients.select("label", "weight"))
