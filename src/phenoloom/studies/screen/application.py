@@ -16,13 +16,14 @@ from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.prediction import recalibrated
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
 from phenoloom.studies.parts.wording import some
+from phenoloom.studies.screen.columns import sex_codes, with_coded_sex
 from phenoloom.studies.screen.description import add_members, described_rows
 from phenoloom.studies.screen.detection import add_validation
 from phenoloom.studies.screen.features import variable_name
 from phenoloom.studies.screen.majority import add_cluster_outcomes, outcome_counts
 from phenoloom.studies.screen.model import Detector, ScreenModel
 from phenoloom.studies.screen.outcome import Outcome
-from phenoloom.studies.screen.patients import Screened, in_users_terms, screened, sex_codes, with_coded_sex
+from phenoloom.studies.screen.patients import Screened, in_users_terms, screened
 from phenoloom.vocab.units import conversion
 
 # No population lies this many standard deviations from another on average, in the same unit.

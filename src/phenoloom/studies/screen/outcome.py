@@ -13,7 +13,8 @@ from phenoloom.results.draft import Draft
 from phenoloom.runtime.errors import InputError, Unsupported, suggestion
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.statuses import statuses
-from phenoloom.studies.screen.patients import Screened, column_named
+from phenoloom.studies.screen.columns import column_named
+from phenoloom.studies.screen.patients import Screened
 from phenoloom.vocab.code_sets import CodeSet, is_code_list
 
 _IN_WORDS = {"@cvd": "coronary disease", "@dementia": "dementia", "died": "death"}

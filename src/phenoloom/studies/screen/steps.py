@@ -13,19 +13,13 @@ from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.progress import step
 from phenoloom.settings.screen import ScreenSettings
 from phenoloom.studies.screen.clusters import find_clusters
+from phenoloom.studies.screen.columns import sex_codes, with_coded_sex
 from phenoloom.studies.screen.description import add_description, add_preparation, described_rows
 from phenoloom.studies.screen.detection import Sample, add_detection
 from phenoloom.studies.screen.features import choose_features
 from phenoloom.studies.screen.model import Preparation, ScreenModel
 from phenoloom.studies.screen.outcome import Outcome
-from phenoloom.studies.screen.patients import (
-    Screened,
-    in_users_terms,
-    passed_over,
-    screened,
-    sex_codes,
-    with_coded_sex,
-)
+from phenoloom.studies.screen.patients import Screened, in_users_terms, passed_over, screened
 
 TEST_SHARE = 0.1
 

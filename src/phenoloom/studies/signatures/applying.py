@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
 import polars as pl
 
 from phenoloom.cohorts.cohort import Cohort
@@ -14,12 +13,9 @@ from phenoloom.features.series import cut_at_end
 from phenoloom.records.schema import TIME
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
-from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
-from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.apply import ApplySettings
-from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.prediction import add_prediction, recalibrated
 from phenoloom.studies.signatures.attribution import add_attribution
 from phenoloom.studies.signatures.cohort import (
@@ -30,6 +26,7 @@ from phenoloom.studies.signatures.cohort import (
     require_dated_events,
     with_outcomes,
 )
+from phenoloom.studies.signatures.drift import add_model_drift
 from phenoloom.studies.signatures.model import OutcomeModel, SignatureModel, predictors
 
 
@@ -49,7 +46,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
             dated, _ = with_outcomes(cohort, design, last_day(records, settings) if design else None)
     known = cut_at_end(dated, DATE)
     scored = model.score(known)
-    _add_drift(draft, model, scored.tally, len(known))
+    add_model_drift(draft, model, scored.tally, len(known))
     draft.metrics["factors"] = model.sources.count
     draft.patients["scores"] = scored.scores.drop("split", strict=False)
     if empty := int(scored.scores["no_events"].sum()):
@@ -108,37 +105,3 @@ def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: Apply
     add_prediction(draft, people, predictors(model, *risks))
     if settings.recalibrate:
         draft.patients["scores"] = recalibrated(draft, scores, rows)
-
-
-def _means(tally: Array) -> tuple[Array, Array]:
-    mean, square = tally[1:] / np.maximum(tally[0], 1)
-    return mean, np.sqrt(np.maximum(square - mean**2, 0))
-
-
-def usual_values(tally: Array, patients: int, min_cell: int) -> dict[str, list[float | None]]:
-    """What `apply` compares new data with, less what would show a small group."""
-    had, (mean, deviation) = tally[0], _means(tally)
-    share = np.select([is_small(had, min_cell), is_small(patients - had, min_cell)], [0, 1], had / patients)
-    measured = pl.lit(pl.Series((had >= min_cell) & (deviation > 0)))
-    table = pl.DataFrame({"saved_share": share, "saved_mean": mean, "saved_sd": deviation}).select(
-        pl.col("saved_share").round_sig_figs(2),
-        *(
-            pl.when(measured).then(pl.col(name).round_sig_figs(4)).alias(name)
-            for name in ("saved_mean", "saved_sd")
-        ),
-    )
-    return table.to_dict(as_series=False)
-
-
-def _add_drift(draft: Draft, model: SignatureModel, tally: Array, patients: int) -> None:
-    """Age, sex and race are left out: all data has them, so they would hide a lack of everything else."""
-    saved = pl.DataFrame(dict(model.usual), dict.fromkeys(model.usual, pl.Float64))
-    table = model.sources.curves.variables.hstack(saved).with_columns(
-        patients=pl.Series(tally[0]).cast(pl.Int64), mean=pl.Series(_means(tally)[0])
-    )
-    table = table.filter(pl.col("table") != "patients").select(
-        "variable", "label", "saved_share", "patients", "saved_sd",
-        saved_mean=pl.col("saved_mean") + pl.col("usual"),
-        mean=pl.when(pl.col("patients") > 0).then(pl.col("mean") + pl.col("usual")),
-    )  # fmt: skip
-    add_drift(draft, table, patients)

@@ -17,7 +17,6 @@ from phenoloom.results.draft import Draft
 from phenoloom.runtime.progress import step
 from phenoloom.settings.signatures import SignaturesSettings
 from phenoloom.studies.parts.tracking import TRACKS, add_tracking
-from phenoloom.studies.signatures.applying import usual_values
 from phenoloom.studies.signatures.attribution import add_attribution, add_binned, add_later_diagnoses
 from phenoloom.studies.signatures.catalogue import add_catalogue
 from phenoloom.studies.signatures.cohort import (
@@ -34,6 +33,7 @@ from phenoloom.studies.signatures.discovery import (
     discover_sources,
     require_patients,
 )
+from phenoloom.studies.signatures.drift import usual_values
 from phenoloom.studies.signatures.model import SignatureModel
 from phenoloom.studies.signatures.outcome import fit_outcome
 from phenoloom.studies.signatures.reference import add_reference, read_reference
