@@ -1,3 +1,3 @@
 """`compare`: which factors and subgroups of one result are found in another."""
 
-from phenoloom.studies.comparison.sections import page as page
+from phenoloom.studies.comparison.report import page as page

@@ -1,3 +1,3 @@
 """`discover`: every study that the data supports, under one front page."""
 
-from phenoloom.studies.discovery.sections import page as page
+from phenoloom.studies.discovery.report import page as page

@@ -1,7 +1,7 @@
 """Predicting a diagnosis years ahead, from notes and codes."""
 
-from phenoloom.studies.onset.applying import apply
-from phenoloom.studies.onset.sections import page
+from phenoloom.studies.onset.application import apply
+from phenoloom.studies.onset.report import page
 from phenoloom.studies.onset.steps import attrition, run
 
 TABLES = ("visits", "diagnoses", "procedures", "labs", "medications", "notes", "terms")

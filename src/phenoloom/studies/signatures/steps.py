@@ -8,7 +8,7 @@ import polars as pl
 from phenoloom.cohorts.cohort import Step
 from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
 from phenoloom.features.curve_fitting import MOST_VARIABLES, DiscoverySet, fit_curves
-from phenoloom.features.series import KINDS, cut_at_end
+from phenoloom.features.series import cut_at_end
 from phenoloom.records.follow_up import as_duration
 from phenoloom.records.schema import DAYS_PER_YEAR
 from phenoloom.records.store import Records
@@ -38,7 +38,6 @@ from phenoloom.studies.signatures.model import SignatureModel
 from phenoloom.studies.signatures.outcome import fit_outcome
 from phenoloom.studies.signatures.reference import add_reference, read_reference
 
-TABLES = tuple(KINDS)
 # Random samples of so many patients bound the memory of the fit, and of its description. All are scored.
 MOST_TRAINING, _MOST_DESCRIBED = 300_000, 20_000
 _MOST_TESTS = 200  # the commonest, whose ordering the sources are checked against

@@ -1,4 +1,4 @@
-"""The report's sections."""
+"""The report of screen, and of its model on new patients."""
 
 import polars as pl
 
