@@ -1,7 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.spatial import KDTree
 
+from phenoloom.cohorts import matching
 from phenoloom.cohorts.matching import balance, match_controls
 
 
@@ -25,3 +27,12 @@ def test_matching_balances_also_where_controls_run_short():
     assert before == pytest.approx(1, abs=0.1)
     assert abs(after) < 0.1
     assert constant == ("one", 0, 0)
+
+
+def test_patients_who_are_all_alike_need_few_searches(monkeypatch):
+    searches = []
+    monkeypatch.setattr(matching, "KDTree", lambda points: searches.append(1) or KDTree(points))
+    is_case = np.arange(10_000) < 1000
+    weight = match_controls(np.zeros((10_000, 2)), np.zeros(10_000), is_case, ratio=4)
+    assert weight[is_case].all() and np.count_nonzero(weight[~is_case]) == 4000
+    assert len(searches) < 20

@@ -5,6 +5,7 @@ import polars as pl
 from scipy.spatial import KDTree
 
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.seeds import generator
 
 _CANDIDATES = 16
 
@@ -16,7 +17,7 @@ def match_controls(points: Array, stratum: Array, is_case: Array, ratio: int) ->
     weighs 1, and its controls weigh `ratio` in all: else cases with few, such as the oldest, would tilt the
     balance. The unmatched weigh 0.
     """
-    case_of = np.full(len(points), -1)
+    points, case_of = _spread(points), np.full(len(points), -1)
     for level in np.unique(stratum):
         cases, controls = (np.flatnonzero((stratum == level) & kind) for kind in (is_case, ~is_case))
         for _ in range(ratio):
@@ -26,6 +27,16 @@ def match_controls(points: Array, stratum: Array, is_case: Array, ratio: int) ->
     weight = (controls_of > 0).astype(float)
     weight[taken] = ratio / controls_of[case_of[taken]]
     return weight
+
+
+def _spread(points: Array) -> Array:
+    """Many rows at one point, as where age is not known, are moved a hair apart.
+
+    Otherwise all their cases would ask for the same few controls, and the search would be quadratic.
+    """
+    _, place, sizes = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+    crowded = sizes[place.ravel(), None] > _CANDIDATES
+    return np.asarray(points + crowded * generator(0, "crowded points").normal(0, 1e-6, points.shape))
 
 
 def _give_one_each(points: Array, cases: Array, controls: Array, case_of: Array) -> Array:
