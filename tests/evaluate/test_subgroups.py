@@ -67,7 +67,8 @@ def test_overlapping_groups_are_stable_and_called_so():
 def test_a_few_outliers_are_no_subgroup():
     X = np.random.default_rng(5).normal(size=(300, 3))
     X[:4] += 30
-    assert not find_subgroups(X, [2], min_size=11).stable
+    with pytest.raises(Unsupported, match="fewer than 11"):
+        find_subgroups(X, [2], min_size=11)
 
 
 def test_threads_change_nothing():

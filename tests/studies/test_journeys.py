@@ -82,6 +82,14 @@ def test_small_pathways_are_found_beside_a_large_one():
     assert adjusted_rand_score(pathway, result.scores.sort("patient_id")["subgroup"]) > 0.9
 
 
+def test_the_model_holds_no_centre_of_a_few_patients():
+    rng = np.random.default_rng(3)
+    tables = stays_of_counts(rng.lognormal(0, 1, (2, 60))[(np.arange(100) < 8).astype(int)])
+    result = ph.journeys(tables, **QUICK | {"clusters": 2})
+    assert "fewer than 11" in result.summary["left_out"]["Clusters"]
+    assert not result.model.arrays["centres"].size and full_page(result, {}).findings
+
+
 def test_the_headline_auc_is_that_of_the_test_patients_scores(result):
     test = result.scores.filter(split="test").drop_nulls("risk")
     assert result.metrics["auc"] == pytest.approx(roc_auc_score(test["label"], test["risk"]))

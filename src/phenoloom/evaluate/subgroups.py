@@ -105,12 +105,14 @@ def find_subgroups(
     methods: Sequence[Method] = ("kmeans",),
     min_size: int = 1,
     shares: bool = False,
+    remedy: str = "Use more patients, or ask for fewer.",
 ) -> Subgroups:
     """Cluster the rows by each method into each number of clusters, and choose one.
 
     The choice is the stable clustering with the largest gap over the null; where none is stable, the best
-    silhouette. One with a cluster under `min_size` rows comes last. Numbers that the rows cannot fill are
-    left out. Topic `shares` cluster by construction, so they need no null: their topics must recur instead.
+    silhouette. One with a cluster under `min_size` rows is never chosen: that centre, which a model saves, would
+    be a few patients' own values. Numbers that the rows cannot fill are left out. Topic `shares` cluster by
+    construction, so they need no null: their topics must recur instead.
     """
     X = as_rows(X)
     shuffled = X[generator(seed, "subgroup sample").permutation(len(X))[:_LARGE_SAMPLE]]
@@ -134,6 +136,8 @@ def find_subgroups(
     candidates = [replace(each, of_shares=shares) for each in candidates]
     if not candidates:
         raise Unsupported("Too few patients differ for that many subgroups.")
+    if not any(each.large_enough for each in candidates):
+        raise Unsupported(f"Every clustering has a subgroup of fewer than {min_size} patients. {remedy}")
     return Subgroups(tuple(candidates), max(candidates, key=_merit))
 
 

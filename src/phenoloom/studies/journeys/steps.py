@@ -79,7 +79,8 @@ def _vectors_and_clusters(
     with draft.part("Clusters"):
         step("Clustering the stays")
         ks = range(2, _MOST_CLUSTERS + 1) if settings.clusters == "auto" else [settings.clusters]
-        found = find_subgroups(vectors, ks, seed=settings.seed, min_size=settings.min_cell)
+        remedy = "Use more patients, or fewer --clusters."
+        found = find_subgroups(vectors, ks, seed=settings.seed, min_size=settings.min_cell, remedy=remedy)
     return choice.encoder, found
 
 

@@ -65,10 +65,7 @@ def add_subgroup_sizes(draft: Draft, sizes: Array) -> None:
 
 
 def _doubts(best: Candidate) -> list[str]:
-    checks = {
-        "one of them is too small to describe": best.large_enough,
-        "they change when the patients are resampled": best.recurs,
-    }
+    checks = {"they change when the patients are resampled": best.recurs}
     if not best.of_shares:
         checks["they are no tighter than the slices of one cloud without groups"] = best.beats_null
         checks["nothing marks a border between some of them"] = best.distinct or not best.beats_null

@@ -9,7 +9,6 @@ from phenoloom.models.lloyd import fit_kmeans, squared_distances
 from phenoloom.models.ward import group_means
 from phenoloom.results.disclosure import is_small
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.screen import ScreenSettings
 
 # Added to each direction's variance before it is evened out, so that near copies do not blow up noise.
@@ -42,12 +41,12 @@ class Clusters(NamedTuple):
 
 def find_clusters(z: Array, values: Array, settings: ScreenSettings) -> Clusters:
     """A small cluster's centre would be close to its patients' own results, so it is never used."""
-    judged = find_subgroups(z, settings.clusters, seed=settings.seed, min_size=settings.min_cell)
-    if not judged.best.large_enough:
-        raise Unsupported(
-            f"Every clustering has a cluster of fewer than {settings.min_cell} patients. Use more patients or "
-            "fewer --clusters, or leave out with --features a test that sets a few patients apart."
-        )
+    remedy = (
+        "Use more patients or fewer --clusters, or leave out with --features a test that sets a few apart."
+    )
+    judged = find_subgroups(
+        z, settings.clusters, seed=settings.seed, min_size=settings.min_cell, remedy=remedy
+    )
     by_k = {
         each.k: _without_small_counts(each.centres, each.assign(z), z, values, settings.min_cell)
         for each in judged.candidates

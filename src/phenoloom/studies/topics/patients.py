@@ -10,7 +10,6 @@ from phenoloom.records.schema import years_between
 from phenoloom.records.store import Records
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.parts.groups import add_characteristics
 from phenoloom.studies.parts.subgroups import add_subgroups
@@ -40,11 +39,8 @@ def add_found_subgroups(
         methods=("kmeans", "ward", "birch"),
         min_size=settings.min_cell,
         shares=True,
+        remedy="Ask for fewer --subgroups.",
     )
-    if not found.best.large_enough:  # Its centre, which the model holds, would be a few patients' own shares.
-        raise Unsupported(
-            "Every clustering has a subgroup smaller than --min-cell. Ask for fewer --subgroups."
-        )
     add_subgroups(draft, found, found.assign(shares), doubt=doubt)
     centres, overall = found.centres, shares[training].mean(axis=0, dtype=np.float64)
     draft.names["subgroup"] = {
