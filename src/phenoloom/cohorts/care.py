@@ -47,6 +47,5 @@ def described(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
     rows = rows.hstack(pl.concat(care).cast({"encounters": pl.Int32})).join(
         people, on="key", maintain_order="left"
     )
-    return rows.with_columns(age=years_between(pl.col("birth"), pl.col("index_date").cast(TIME))).drop(
-        "birth"
-    )
+    age = years_between(pl.col("birth"), pl.col("index_date").cast(TIME))
+    return rows.with_columns(age=age).drop("birth")

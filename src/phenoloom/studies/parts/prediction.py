@@ -6,13 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from phenoloom.evaluate.calibration import (
-    calibrate,
-    calibration_slope,
-    log_odds,
-    overall_rates,
-    risk_bins,
-)
+from phenoloom.evaluate.calibration import calibrate, calibration_slope, log_odds, overall_rates, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference, average_precision
 from phenoloom.evaluate.intervals import UNKNOWN, Estimate, wilson
 from phenoloom.results.disclosure import Counts, is_small
