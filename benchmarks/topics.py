@@ -27,7 +27,7 @@ from phenoloom.settings.topics import TopicsSettings
 from phenoloom.simulate.population import simulate
 from phenoloom.studies.topics.cohort import studied
 from tests.conftest import SAMPLES
-from tests.planted_counts import SIMULATORS, plant
+from tests.planted_counts import SIMULATORS, plant, plant_chronic
 from tests.planted_diagnoses import as_tables, recovered
 
 GROUPS = 270
@@ -39,15 +39,18 @@ def population(**options):
 
 def recovery(folder, scale):
     rows = []
-    for name in ("cell by cell, overdispersed", "additive, overdispersed", "illnesses"):
+    names = "cell by cell, overdispersed", "additive, overdispersed", "illnesses"
+    simulators = {name: SIMULATORS[name] for name in names} | {"chronic": plant_chronic}
+    for name, options in (*((name, {}) for name in simulators), ("chronic", {"count": "all"})):
         for count in (6, 20):
-            planted = SIMULATORS[name](2000, GROUPS, count, seed=count)
-            result = ph.topics(as_tables(planted), quiet=True)
+            planted = simulators[name](2000 if name in names else 5000, GROUPS, count, seed=count)
+            result = ph.topics(as_tables(planted), quiet=True, **options)
             codes, correlation, explained = recovered(planted, result)
             lda = result.tables["age_and_sex"].filter(pl.col("factor").is_null(), model="lda")["r2"].item()
             rows.append(
                 {
                     **{"Simulator": name, "Planted": count, "Automatic K": result.metrics["factors"]},
+                    "Counted once": result.facts["counts"]["once"],
                     **{"Codes recovered": codes, "Shares' correlation": correlation},
                     **{"Age and sex R²": explained, "The same for LDA": lda},
                     **{
@@ -56,7 +59,7 @@ def recovery(folder, scale):
                     },
                 }
             )
-    print_table("Recovery from raw events, 2,000 patients", rows)
+    print_table("Recovery from raw events, 2,000 patients (chronic: 5,000)", rows)
 
 
 # These steps take half of a small study's time, and only describe: no figure of `null` depends on them.
@@ -70,11 +73,13 @@ def recovery(folder, scale):
 def null(folder, scale):
     runs, found = round(200 * scale), {"pdm": [], "lda": []}
     for seed in range(runs):
-        # Three simulators take turns. In each, diagnoses and death follow age, and nothing else is planted.
-        if seed % 3 == 0:
+        # Four simulators take turns. In each, diagnoses and death follow age, and nothing else is planted.
+        if seed % 4 == 0:
             tables = population(patients=500, topics=0, diagnoses=80, seed=seed).tables
-        elif seed % 3 == 1:
+        elif seed % 4 == 1:
             tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed, ageing=False), seed)
+        elif seed % 4 == 2:
+            tables = as_tables(plant_chronic(500, 80, 1, diseases=25, lift=1.0, seed=seed), seed)
         else:  # a diagnosis or two a patient
             tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed, ageing=False), seed)
         records = ph.read(tables)

@@ -1,6 +1,6 @@
 """Count matrices with planted topics and strong age and sex effects, for tests and benchmarks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -95,6 +95,20 @@ def plant_illnesses(patients, variables, topics, *, total=300, seed=0):
     members = band == np.arange(band.max() + 1)[:, None]
     expected = (members @ counts / (members @ years)[:, None])[band] * years[:, None]
     return Planted(counts, expected, shares, ratios, codes, age, male, years)
+
+
+def plant_chronic(patients, variables, topics, *, diseases=60, lift=12.0, seed=0):
+    """Topics decide who has a disease. It is then coded again and again, the more with age, follow-up and a
+    patient's habit of coming, whatever their topics."""
+    planted = plant(patients, variables, topics, total=diseases, additive=True, lift=lift, seed=seed)
+    rng = np.random.default_rng([seed, 1])
+    habit = planted.years / planted.years.mean() * rng.gamma(4, 1 / 4, patients)
+    ageing = np.exp(np.outer(planted.age - planted.age.mean(), rng.uniform(0, 0.04, variables)))
+    mean = rng.lognormal(np.log(2), 1.1, variables) * habit[:, None] * ageing
+    counts = (planted.counts > 0) * (1 + rng.poisson(mean * rng.exponential(size=mean.shape)))
+    return replace(
+        planted, counts=counts, expected=planted.expected * counts.sum(axis=0) / planted.expected.sum(axis=0)
+    )
 
 
 SIMULATORS = {

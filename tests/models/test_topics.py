@@ -9,6 +9,7 @@ from phenoloom.models import LDA, PoissonDirichlet
 from phenoloom.models.poisson_dirichlet import AdditivePoisson
 from phenoloom.models.topics.fitting import fit_topics
 from phenoloom.models.topics.gibbs import sample_topics, split_r_hat
+from phenoloom.models.topics.presence import events_behind, presence_table
 from phenoloom.models.topics.sweeps import Topics
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.errors import InputError
@@ -174,3 +175,12 @@ def test_expected_counts_cannot_be_left_out_by_mistake():
         model = PoissonDirichlet(2, max_iter=1).fit(planted.counts, expected=planted.expected)
     with pytest.raises(InputError, match="needs expected"):
         model.transform(planted.counts)
+
+
+def test_each_rows_chances_add_up_to_its_variables_and_recover_the_events():
+    rng = np.random.default_rng(0)
+    hazard = rng.lognormal(-1.5, 0.5, (2000, 1)).astype("f4") * rng.lognormal(0, 0.7, 200).astype("f4")
+    counts = rng.poisson(hazard * rng.gamma(3, 1 / 3, (2000, 1)))
+    table = presence_table(sparse.csr_array(counts), hazard)
+    np.testing.assert_allclose(table.expected[:].sum(axis=1), (counts > 0).sum(axis=1), rtol=0.01)
+    assert events_behind(table).sum() == pytest.approx(counts.sum(), rel=0.05)

@@ -13,6 +13,8 @@ import phenoloom as ph
 from phenoloom.cohorts import stays as stays_module
 from phenoloom.features.tokens import all_events
 from phenoloom.runtime.errors import InputError, Unsupported
+from phenoloom.settings.simulate import SimulateSettings
+from phenoloom.simulate.population import simulate
 from phenoloom.studies.journeys.choice import elbow
 from phenoloom.studies.journeys.similar import similar_stays
 from phenoloom.studies.pages import full_page
@@ -62,6 +64,11 @@ def test_planted_pathways_are_found_and_not_the_monitors(result):
 def test_a_continuum_is_not_stable():
     result = ph.journeys(planted_stays(500, 0)[0], **QUICK | {"clusters": "auto"})
     assert result.metrics["stable"] is False
+
+
+def test_severity_seen_through_lab_levels_is_not_two_groups():
+    stays = simulate(SimulateSettings(parts="journeys", pathways=0, seed=31)).tables
+    assert ph.journeys(stays, repeats=2, quiet=True).metrics["stable"] is False
 
 
 @pytest.mark.parametrize("log_scale", [False, True])

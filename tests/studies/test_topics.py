@@ -17,7 +17,7 @@ from phenoloom.settings.simulate import SimulateSettings
 from phenoloom.simulate.population import simulate
 from phenoloom.studies.topics.together import co_occurrence
 from tests.leaks import leaks
-from tests.planted_counts import plant, plant_illnesses
+from tests.planted_counts import plant, plant_chronic, plant_illnesses
 from tests.planted_diagnoses import as_tables, disease_groups, recovered
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -383,3 +383,33 @@ def test_time_before_recruitment_and_an_unsupported_number_of_topics_are_pointed
     assert "no one dies before day 0" in early and "does not say how many" in early
     later = ph.topics(records, topics=2, subgroups=2, starts=1, landmark=10, quiet=True)
     assert "day 0" not in " ".join(later.warnings)
+
+
+def test_repeats_that_say_nothing_do_not_hide_the_topics(tmp_path):
+    planted = plant_chronic(1200, 120, 4, diseases=40, seed=3)
+    tables = as_tables(planted)
+    found = ph.topics(tables, quiet=True)
+    codes, correlation, explained = recovered(planted, found)
+    assert found.facts["counts"]["once"] and found.metrics["stable_factors"] == found.metrics["factors"] == 4
+    assert codes >= 0.95 and correlation > 0.8 and explained < 0.02
+    assert "Each disease counts once" in found.html()
+
+    found.save(tmp_path / "out")
+    ids = tables["patients"]["patient_id"].head(100).implode()
+    few = {name: table.filter(pl.col("patient_id").is_in(ids)) for name, table in tables.items()}
+    once = few | {"diagnoses": few["diagnoses"].unique(["patient_id", "code"])}
+    own = found.scores.filter(pl.col("patient_id").is_in(ids))
+    same(ph.apply(ph.load(tmp_path / "out"), once, quiet=True).scores, own)
+    same(ph.apply(found, tables, rates="local", quiet=True).scores, found.scores, 1e-3)
+
+
+def test_repeats_count_where_topics_raise_them(result, quick):
+    assert not result.facts["counts"]["once"] and not quick.facts["counts"]["once"]
+
+
+@pytest.mark.parametrize("model", ["pdm", "additive", "lda"])
+def test_diseases_that_nearly_everyone_has_make_no_topic_when_counted_once(model):
+    tables = as_tables(plant(1500, 40, 1, total=60, dispersion=0.5, seed=4))
+    found = ph.topics(tables, count="once", model=model, topics=2, quiet=True)
+    assert found.metrics["stable_factors"] == 0 or model == "lda"  # LDA finds age and sex
+    assert found.scores["factor_1"].is_finite().all()

@@ -105,6 +105,7 @@ def find_subgroups(
     methods: Sequence[Method] = ("kmeans",),
     min_size: int = 1,
     shares: bool = False,
+    bounded: bool = False,
     remedy: str = "Use more patients, or ask for fewer.",
 ) -> Subgroups:
     """Cluster the rows by each method into each number of clusters, and choose one.
@@ -112,7 +113,8 @@ def find_subgroups(
     The choice is the stable clustering with the largest gap over the null; where none is stable, the best
     silhouette. One with a cluster under `min_size` rows is never chosen: that centre, which a model saves, would
     be a few patients' own values. Numbers that the rows cannot fill are left out. Topic `shares` cluster by
-    construction, so they need no null: their topics must recur instead.
+    construction, so they need no null: their topics must recur instead. Values that are `bounded` pile the ends
+    of a continuum up into two humps, so there two clusters need a valley between them.
     """
     X = as_rows(X)
     shuffled = X[generator(seed, "subgroup sample").permutation(len(X))[:_LARGE_SAMPLE]]
@@ -133,7 +135,12 @@ def find_subgroups(
                 candidates.append(
                     _judged(method, centres, X, shuffled, again, distances, null[ks[i]], min_size)
                 )
-    candidates = [replace(each, of_shares=shares) for each in candidates]
+    candidates = [
+        replace(each, separation="continuum")
+        if bounded and (each.k, each.separation) == (2, "overlapping")
+        else replace(each, of_shares=shares)
+        for each in candidates
+    ]
     if not candidates:
         raise Unsupported("Too few patients differ for that many subgroups.")
     if not any(each.large_enough for each in candidates):

@@ -76,6 +76,5 @@ def _template() -> jinja2.Template:
         "cells": _cells,
         "entries": _entries,
         "kind": lambda block: type(block).__name__,
-        "width": lambda drawn: re.findall(r'width="([\d.]+)"', drawn[:500])[0],
     }
     return environment.get_template("page.html")

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeAlias, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
 
 from phenoloom.runtime.errors import InputError, suggestion
@@ -59,6 +59,13 @@ class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", validate_by_name=True, allow_inf_nan=False, defer_build=True
     )
+
+    @field_validator("*")
+    @classmethod
+    def _fits_32_bits(cls, value: object) -> object:
+        if isinstance(value, int) and value >= 2**31:
+            raise ValueError(f"it should be less than {2**31:,}")
+        return value
 
     @classmethod
     def check(cls, values: Mapping[str, Any]) -> Self:

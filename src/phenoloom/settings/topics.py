@@ -22,6 +22,11 @@ class TopicsSettings(StudySettings):
         "auto", "How many subgroups (auto: from 2 to 6).", "N|auto"
     )
     grouping: Codes = option("ccs", "How codes become disease groups.", "ccs|ccsr|none|FILE")
+    count: Literal["auto", "all", "once"] = option(
+        "auto",
+        "Count all days with a disease, or it once (auto: once where repeats blur topics).",
+        "auto|all|once",
+    )
     rates: Path | None = option(None, "Expected rates: variable, sex, age, rate (default: fitted).", "FILE")
     landmark: float | None = option(
         None, "When survival starts to count (default: half the median follow-up).", "YEARS", gt=0, le=120

@@ -26,7 +26,7 @@ class Residuals:
     ratio: Array  # the single topic
     dispersion: float
     components: Array  # each row's principal components, the strongest first
-    directions: int  # how many components stand above noise
+    excess: Array  # the variance beyond noise of each component that stands above it
 
     @staticmethod
     def of(table: CountTable, most_components: int) -> "Residuals":
@@ -39,9 +39,9 @@ class Residuals:
         dispersion = float(np.clip(excess, *DISPERSION_RANGE))
         damping = 1 / (1 + dispersion * fitted)
         busiest = np.argsort(-np.count_nonzero(y, axis=0), kind="stable")[:_MOST_COLUMNS]
-        components, directions = _principal((residual * damping)[:, busiest], most_components)
+        components, above_noise = _principal((residual * damping)[:, busiest], most_components)
         damped = CountTable(CountTable.of(y * damping).observed, expected * damping)
-        return Residuals(damped, fitted * damping, ratio, dispersion, components, directions)
+        return Residuals(damped, fitted * damping, ratio, dispersion, components, above_noise)
 
     def clustered_ratios(self, count: int, rng: np.random.Generator) -> Array:
         """The rate ratios of clusters of rows. Rows of one topic point the same way, however far."""
@@ -85,7 +85,7 @@ def _clusters(points: Array, weights: Array, count: int, rng: np.random.Generato
     return labels
 
 
-def _principal(residual: Array, most: int) -> tuple[Array, int]:
+def _principal(residual: Array, most: int) -> tuple[Array, Array]:
     """Rows and columns are brought to one scale, so that noise has the Marchenko-Pastur spectrum."""
     z = np.clip(_unit_variance(residual, 0), -4, 4)
     z = _unit_variance(_unit_variance(z, 1), 0)
@@ -93,7 +93,7 @@ def _principal(residual: Array, most: int) -> tuple[Array, int]:
     rows, width = z.shape
     variances, vectors = eigh(z.T @ z / rows, subset_by_index=(max(width - most, 0), width - 1))
     noise = (1 + np.sqrt(width / rows)) ** 2
-    return z @ vectors[:, ::-1], int((variances > 1.03 * noise).sum())
+    return z @ vectors[:, ::-1], variances[variances > 1.03 * noise][::-1] - noise
 
 
 def _unit_variance(matrix: Array, axis: int) -> Array:

@@ -20,7 +20,6 @@ from phenoloom.studies.journeys.mortality import Mortality, add_test
 from phenoloom.studies.parts.drift import add_drift
 from phenoloom.studies.parts.prediction import recalibrated
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
-from phenoloom.vocab.grouping import Grouping
 
 
 def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draft:
@@ -48,7 +47,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         draft.facts["stable_in_study"] = result.metrics["stable"]
         if rows.height >= 2 * draft.min_cell:
             clusters.add_tokens(draft, model, rows, tally)
-            clusters.add_description(draft, whole, rows, Grouping("ccs"), settings.seed)
+            clusters.add_description(draft, whole, rows, model.grouping, settings.seed)
 
     risks = None
     if model.mortality is None:

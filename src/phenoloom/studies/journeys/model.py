@@ -14,6 +14,7 @@ from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
 from phenoloom.studies.journeys.encoder import Encoder
 from phenoloom.studies.journeys.mortality import Mortality
+from phenoloom.vocab.grouping import Grouping
 
 
 class Placed(NamedTuple):
@@ -31,6 +32,7 @@ class JourneysModel:
     encoder: Encoder
     centres: Array  # no rows where the stays could not be clustered
     mortality: Mortality | None
+    grouping: Grouping  # of the diagnoses and procedures that describe the clusters
 
     def place(self, part: StayShard) -> Placed:
         tokens = self.encoder.vocabulary.encode(stay_events(part), part.stays.height)
@@ -45,6 +47,7 @@ class JourneysModel:
         parameters, arrays = self.encoder.saved("whole")
         more_parameters, more_arrays = self.mortality.saved() if self.mortality else ({}, {})
         parameters |= more_parameters | {"stays": self.stays, "kinds": self.kinds, "horizon": self.horizon}
+        parameters["grouping"] = self.grouping.to_json()
         return SavedModel(parameters, arrays | more_arrays | {"centres": self.centres})
 
     @classmethod
@@ -57,6 +60,7 @@ class JourneysModel:
             Encoder.load("whole", parameters, arrays),
             arrays["centres"],
             Mortality.load(parameters, arrays) if "early" in parameters else None,
+            Grouping.from_json(parameters["grouping"]),
         )
 
 

@@ -43,7 +43,9 @@ def run(records: Records, settings: JourneysSettings) -> Draft:
 
     step("Describing the clusters")
     centres = found.centres if found else np.empty((0, 0))
-    model = JourneysModel(settings.stays, cohort.kinds, settings.horizon, encoder, centres, mortality)
+    model = JourneysModel(
+        settings.stays, cohort.kinds, settings.horizon, encoder, centres, mortality, grouping
+    )
     placed, tally = clusters.place_stays(model, cohort.whole)
     clusters.warn_of_unknown(draft, placed)
     if found:
@@ -80,7 +82,9 @@ def _vectors_and_clusters(
         step("Clustering the stays")
         ks = range(2, _MOST_CLUSTERS + 1) if settings.clusters == "auto" else [settings.clusters]
         remedy = "Use more patients, or fewer --clusters."
-        found = find_subgroups(vectors, ks, seed=settings.seed, min_size=settings.min_cell, remedy=remedy)
+        found = find_subgroups(
+            vectors, ks, seed=settings.seed, min_size=settings.min_cell, bounded=True, remedy=remedy
+        )
     return choice.encoder, found
 
 

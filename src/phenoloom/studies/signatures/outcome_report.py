@@ -131,7 +131,7 @@ def _later(result: ResultData, later: pl.DataFrame) -> Table:
         (100 * pl.col("share")).alias("Where it adds to risk, %"),
         (100 * pl.col("share_elsewhere")).alias("Elsewhere, %"),
         pl.col("ratio").alias("Ratio"),
-        pl.col("q").alias("q"),
+        pl.col("q").clip(1e-300),
     )
     caption = (
         "Diagnoses first made after the index date that are commoner where a source is above its mean and adds to "

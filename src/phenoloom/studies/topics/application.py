@@ -24,8 +24,8 @@ from phenoloom.studies.topics.cohort import (
     COUNTED,
     HAS_DIAGNOSIS,
     caution_about_exposure,
-    local_rates,
     source_population,
+    with_local_rates,
 )
 from phenoloom.studies.topics.content import add_overall_shares
 from phenoloom.studies.topics.landmark import (
@@ -132,8 +132,7 @@ def _with_rates(model: TopicModel, records: Records, settings: ApplySettings) ->
     if settings.rates == "local":
         source = source_population(records, settings)
         source = source if settings.at is None else Cohort.of(source).until(settings.at, "--at").records
-        unit, rates = local_rates(source, baseline.grouping, baseline.variables, settings.min_cell)
-        return replace(model, baseline=replace(baseline, unit=unit, rates=rates))
+        return replace(model, baseline=with_local_rates(baseline, source, settings.min_cell))
     if baseline.unit == "years" and is_undated(records):
         raise InputError(
             "The model's expected rates are per person-year, and these diagnoses have no dates. Give --rates local "

@@ -40,7 +40,7 @@ def choose_topics(table: CountTable, seed: int) -> tuple[int, pl.DataFrame]:
     most = max(min(MOST_TOPICS, table.width // 2, len(table) // _PATIENTS_PER_TOPIC), 2)
     folds = map_shards(lambda fold: HeldOut.of(sample, fold, most, seed), range(2), local=True)
     # K topics span K - 1 directions. Below that number, prediction may get worse before it gets better.
-    spanned = min(max(*(fold.residuals.directions for fold in folds), 1) + 1, most)
+    spanned = min(max(*(len(fold.residuals.excess) for fold in folds), 1) + 1, most)
     first = {form: _try(folds, form, spanned) for form in _FORMS}
     form = max(_FORMS, key=lambda each: first[each].scores.mean())
     tried = {1: _try(folds, form, 1), spanned: first[form]}

@@ -1,6 +1,6 @@
 """Who is studied, what is counted, and what age and sex lead one to expect."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -26,13 +26,14 @@ from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.cohort import CohortSettings
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.topics.model import Baseline
-from phenoloom.vocab.grouping import Grouping
+from phenoloom.studies.topics.repeats import presence_rates, rates_if_clearer
 
 COUNTED = ("diagnoses",)
 HAS_DIAGNOSIS = "Has a modelled diagnosis during follow-up"
 _FEW_DISEASES = 5
 _FEWEST_VARIABLES = 4
 _FEWEST_PATIENTS = 10
+_MOST_HELD = 200_000  # patients of another site, whose counts are in memory at once
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Studied:
     counts: DiagnosisCounts  # a row for each patient of the cohort
     training: Array  # which of those rows the model is fitted to
     baseline: Baseline
+    rates: Array  # of days or encounters, however the baseline counts
     codes: pl.DataFrame  # the cohort's codes, and the variable of each
 
 
@@ -79,11 +81,19 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     rates = fit_rates(totals, settings.min_cell)
     if given:
         rates = _given_rates(given, variables, rates, draft)
+    fitted = counts
+    if held_out.any():
+        fitted = diagnosis_counts(cohort.records.keep(pl.Series(~held_out)), grouping, unit).only(variables)
+    once = _once(fitted, rates, settings)
 
     codes = variable_table(cohort.records, "diagnoses", grouping)
     labels = dict(codes.group_by("variable").agg(pl.col("label").min()).iter_rows())
     prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
-    baseline = Baseline(grouping, unit, variables, [labels[name] for name in variables], prevalence, rates)
+    baseline = Baseline(
+        grouping, unit, variables, [labels[name] for name in variables], prevalence, rates, False
+    )
+    if once is not None:
+        baseline = replace(baseline, rates=once, once=True)
     informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
     eligible = cohort.records.patients.select("patient_id")
     if held_out.any():
@@ -92,7 +102,12 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     training = ~held_out[informative]
     if training.sum() < max(_FEWEST_PATIENTS, settings.min_cell):
         raise Unsupported("There are too few patients with a diagnosis to find topics.")
-    draft.facts["counts"] = {"unit": unit, "grouping": grouping.name, "variables": len(variables)}
+    draft.facts["counts"] = {
+        "unit": unit,
+        "grouping": grouping.name,
+        "variables": len(variables),
+        "once": baseline.once,
+    }
     caution_about_exposure(draft, cohort.records, unit)
     counts = counts.rows(informative)
     if np.median(np.diff(counts.observed.indptr)) < _FEW_DISEASES:
@@ -100,7 +115,18 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
             f"Most patients have fewer than {_FEW_DISEASES} different diseases. Their shares and subgroups then do "
             "little more than restate those diseases, and keep a trace of age and sex."
         )
-    return Studied(described, eligible, cohort, counts, training, baseline, codes)
+    return Studied(described, eligible, cohort, counts, training, baseline, rates, codes)
+
+
+def _once(counts: DiagnosisCounts, rates: Array, settings: TopicsSettings) -> Array | None:
+    """The rates for counting each disease once, where that is to be done."""
+    if settings.count == "once":
+        if settings.rates:
+            raise InputError("--rates holds rates of days or encounters, so it cannot go with --count once.")
+        return presence_rates(counts, settings.min_cell)
+    if settings.count == "all" or settings.rates:
+        return None
+    return rates_if_clearer(counts, rates, settings.min_cell, settings.seed)
 
 
 def source_population(records: Records, settings: CohortSettings) -> Records:
@@ -109,11 +135,13 @@ def source_population(records: Records, settings: CohortSettings) -> Records:
     return Cohort.of(records).by_description(window).records
 
 
-def local_rates(
-    source: Records, grouping: Grouping, variables: list[str], min_cell: int
-) -> tuple[Unit, Array]:
-    unit = exposure_unit(source)
-    return unit, fit_rates(diagnosis_counts(source, grouping, unit, rows=False).only(variables), min_cell)
+def with_local_rates(baseline: Baseline, source: Records, min_cell: int) -> Baseline:
+    unit, once = exposure_unit(source), baseline.once
+    counts = diagnosis_counts(
+        source.sample(_MOST_HELD) if once else source, baseline.grouping, unit, rows=once
+    )
+    rates = (presence_rates if once else fit_rates)(counts.only(baseline.variables), min_cell)
+    return replace(baseline, unit=unit, rates=rates)
 
 
 def caution_about_exposure(draft: Draft, records: Records, unit: Unit) -> None:

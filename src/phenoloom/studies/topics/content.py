@@ -21,6 +21,7 @@ RAISED = 1.5
 MIXED = 1.1  # the highest R-hat of chains that agree
 _MOST_INDEX_DISEASES, _MOST_COMPANIONS = 5, 10
 _NAME_LENGTH = 52
+_NEARLY_ALL = 0.9
 
 
 def lifts(weights: Array, overall: Array) -> Array:
@@ -115,6 +116,8 @@ def add_companions(draft: Draft, model: TopicModel, shares: Array, codes: pl.Dat
     columns = np.flatnonzero(np.isin(baseline.variables, matching["variable"].to_list()))
     if not columns.size:
         raise Unsupported("None of the --include diagnoses is common enough to be modelled.")
+    if baseline.once and baseline.prevalence[columns].max() > _NEARLY_ALL:
+        raise Unsupported("Each disease counts once here, and nearly everyone has this one. Try --count all.")
     lift = lifts(model.topics.weights, shares.mean(axis=0, dtype=np.float64))
     home, rows = lift.argmax(axis=0), []
     for index in columns[np.argsort(-baseline.prevalence[columns], kind="stable")][:_MOST_INDEX_DISEASES]:

@@ -49,22 +49,30 @@ def _counts(result: ResultData) -> str:
     occasions, exposure = (
         ("days", "person-years") if counts["unit"] == "years" else ("encounters", "encounters")
     )
+    counted = "noted whether there was" if counts["once"] else f"counted the {occasions} with"
     text = (
-        f"For {'each patient' if patients is None else f'each of {patients:,} patients'}, we counted the {occasions} "
-        f"during follow-up with a diagnosis in each of {counts['variables']:,} disease groups. Diagnoses were grouped "
+        f"For {'each patient' if patients is None else f'each of {patients:,} patients'}, we {counted} "
+        f"a diagnosis during follow-up in each of {counts['variables']:,} disease groups. Diagnoses were grouped "
         f"by {_GROUPINGS.get(counts['grouping'], counts['grouping'])}."
     )
+    if counts["once"] and result.settings.get("count") == "auto":
+        text += " Repeats were not counted, as they added nothing to the variance that the groups shared."
     if result.facts["model"] == "lda":
         return text
     fitted = (
         f"a Poisson regression for each group and sex on a 4-df spline of age, with log {exposure} as offset, fitted "
-        "to the whole source population"
+        f"to the {'cohort' if counts['once'] and not result.applied else 'whole source population'}"
     )
     rates = result.settings["rates"]
     source = {None: fitted, "local": fitted, "saved": "the rates of the original study"}.get(
         rates, "a table of rates by age and sex"
     )
-    return f"{text} Expected counts came from {source}."
+    text += f" Expected counts came from {source}."
+    if counts["once"]:
+        text += (
+            " They were turned into chances of at least one event, scaled to each patient's number of groups."
+        )
+    return text
 
 
 def _applied(result: ResultData) -> str:

@@ -8,6 +8,7 @@ import polars as pl
 
 from phenoloom.evaluate.subgroups import assign
 from phenoloom.features.counts import DiagnosisCounts, Unit, shard_counts
+from phenoloom.models.topics.presence import presence_table
 from phenoloom.models.topics.sweeps import Kind, Topics, fold_in, shares_of
 from phenoloom.models.topics.table import CountTable, FactoredRows
 from phenoloom.records.store import Records, Shard
@@ -27,11 +28,14 @@ class Baseline:
     labels: list[str]
     prevalence: Array  # the share of the study's patients with each variable, rounded
     rates: Array  # strata x variables
+    once: bool  # each of a patient's diseases counts once, and `rates` are for that
 
     def table(self, counts: DiagnosisCounts, kind: Kind) -> CountTable:
         counts = counts.only(self.variables)
-        expected = None if kind == "lda" else FactoredRows(counts.exposure, self.rates)
-        return CountTable.of(counts.observed, expected)
+        if kind == "lda":
+            return CountTable.of(counts.observed.sign() if self.once else counts.observed)
+        expected = FactoredRows(counts.exposure, self.rates)
+        return (presence_table if self.once else CountTable.of)(counts.observed, expected)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class TopicModel:
     def saved(self) -> SavedModel:
         baseline, topics = self.baseline, self.topics
         parameters = {
-            **{"grouping": baseline.grouping.to_json(), "unit": baseline.unit},
+            **{"grouping": baseline.grouping.to_json(), "unit": baseline.unit, "once": baseline.once},
             **{"variables": baseline.variables, "labels": baseline.labels},
             **{"kind": topics.kind, "alpha": topics.alpha, "beta": topics.beta, "landmark": self.landmark},
         }
@@ -85,6 +89,7 @@ class TopicModel:
             given["labels"],
             arrays["prevalence"],
             arrays["rates"],
+            given["once"],
         )
         topics = Topics(given["kind"], arrays["weights"], arrays["dispersion"], given["alpha"], given["beta"])
         return TopicModel(baseline, topics, arrays.get("centres"), given["landmark"])

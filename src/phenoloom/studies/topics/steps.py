@@ -40,7 +40,7 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
     study = studied(records, settings, draft)
     cohort, baseline = study.cohort.records, study.baseline
     draft.attrition(study.cohort.attrition)
-    draft.table("rates", as_table(baseline.rates, baseline.variables, baseline.unit))
+    draft.table("rates", as_table(study.rates, baseline.variables, baseline.unit))
 
     table = baseline.table(study.counts, settings.model).view(np.flatnonzero(study.training))
     fit = _fit(draft, table, settings)

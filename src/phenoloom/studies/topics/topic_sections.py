@@ -35,7 +35,13 @@ def topics(result: ResultData) -> Section:
         "Each card is a topic, with its leading diseases. A bar is the disease's share of the topic's diagnoses."
         if lda
         else "Each card is a topic, with the diseases that it raises above the other topics. 3× is three times the "
-        "rate expected from a patient's age, sex and follow-up, for a patient with the cohort's usual amount of care."
+        + (
+            "chance of having it that is expected from a patient's age, sex and number of diseases. Each disease "
+            "counts once, however often it was coded."
+            if result.facts["counts"]["once"]
+            else "rate expected from a patient's age, sex and follow-up, for a patient with the cohort's usual "
+            "amount of care."
+        )
     ) + " Recurrence is explained in the next section. Change the names in names.toml."
     chart = intervals(
         table.with_columns(result.named("factor")),
