@@ -16,7 +16,7 @@ from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
 from phenoloom.studies.topics.choice import choose_topics
 from phenoloom.studies.topics.recurrence import RECURS, contrasts, recurrence, refitted
-from tests.planted_counts import SIMULATORS, completion, plant, plant_documents, recovery
+from tests.planted_counts import SIMULATORS, completion, plant, plant_documents, plant_illnesses, recovery
 
 ESTIMATORS = [PoissonDirichlet, AdditivePoisson, LDA]
 
@@ -184,3 +184,10 @@ def test_each_rows_chances_add_up_to_its_variables_and_recover_the_events():
     table = presence_table(sparse.csr_array(counts), hazard)
     np.testing.assert_allclose(table.expected[:].sum(axis=1), (counts > 0).sum(axis=1), rtol=0.01)
     assert events_behind(table).sum() == pytest.approx(counts.sum(), rel=0.05)
+
+
+def test_no_topic_takes_a_rare_codes_bursts_for_its_own():
+    planted = plant_illnesses(2000, 270, 20, seed=41)
+    model = PoissonDirichlet(20, random_state=0).fit(planted.counts, expected=planted.expected)
+    unplanted = np.delete(model.components_, planted.codes.ravel(), axis=1)
+    assert (unplanted > 3).sum() <= 2

@@ -1,6 +1,6 @@
 """How well K topics predict cells that the fit did not see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,7 +46,9 @@ class HeldOut:
         return self._mixed(ratios) if form == "pdm" else self._added(ratios)
 
     def _mixed(self, ratios: Array) -> Trial:
-        fit = started(self.seen, self.residuals, Topics.blank("pdm", len(ratios)), ratios, _PDM_SWEEPS)
+        # A margin costs likelihood, and less with each topic that takes up bursts, so it would favour many.
+        form = replace(Topics.blank("pdm", len(ratios)), burst_margin=0)
+        fit = started(self.seen, self.residuals, form, ratios, _PDM_SWEEPS)
         return Trial(pdm_scores(self.hidden, fit.topics, fit.amounts), fit.topics.weights)
 
     def _added(self, ratios: Array) -> Trial:
@@ -56,8 +58,9 @@ class HeldOut:
         y = self.hidden.observed.toarray()
         excess, squared, dispersion = (y - mean) ** 2 - y, mean**2, fit.topics.dispersion
         for _ in range(2):
-            weight = 1 / (1 + dispersion.astype(f32) * mean) ** 2
-            dispersion = dispersions((weight * excess).sum(axis=0), (weight * squared).sum(axis=0))
+            weight = 1 / (1 + dispersion.astype(f32) * mean)
+            sums = (excess * weight**2, squared * weight**2, y * weight)
+            dispersion = dispersions(*(each.sum(axis=0) for each in sums))
         # With one flat topic, the PDM is a plain negative binomial about its expected counts.
         flat = Topics("pdm", np.ones((1, self.hidden.width)), dispersion)
         scores = pdm_scores(CountTable(self.hidden.observed, mean), flat, np.ones((len(mean), 1), f32))

@@ -1,6 +1,7 @@
 """Rate ratios and dispersions from their sums, each pooled with its neighbours where it has little to go on."""
 
 import numpy as np
+from scipy.optimize import nnls
 from scipy.special import exprel
 
 from phenoloom.runtime.arrays import Array
@@ -30,11 +31,17 @@ def rate_ratios(observed: Array, expected: Array) -> tuple[Array, float]:
     return ratios, float(log_prior - np.log1p((np.log(ratios / background) / _CAUCHY_SCALE) ** 2).sum())
 
 
-def dispersions(excess: Array, squared: Array) -> Array:
-    """Moment estimates, whose variance is about 2 / `squared`, shrunk toward the pooled one.
+def dispersions(excess: Array, squared: Array, counts: Array, margin: float = 0) -> Array:
+    """Moment estimates, whose variance is about 2 / `squared`, shrunk toward a trend over all variables.
 
-    `excess` sums (y - mean)^2 - y and `squared` sums mean^2, both over (1 + dispersion * mean)^2.
+    `excess` sums (y - mean)^2 - y and `squared` sums mean^2, both over (1 + dispersion * mean)^2. `counts` sums
+    y over the root of that. Codes that come in bursts add variance in proportion to the mean, which makes rare
+    variables the most dispersed. A topic can take one's bursts for its own, and so hide them from its moments:
+    so none is let below `margin` times what bursts explain.
     """
-    pooled = max(excess.sum() / max(squared.sum(), 1e-9), 0.0)
-    strength = 2 / (pooled + 0.3) ** 2
-    return np.asarray(np.clip((excess + strength * pooled) / (squared + strength), *DISPERSION_RANGE))
+    scale = np.sqrt(squared + 1e-3)
+    common, bursting = nnls(np.column_stack([squared, counts]) / scale[:, None], excess / scale)[0]
+    bursts = bursting * counts / (squared + 1e-6)
+    strength = 2 / (common + bursts + 0.3) ** 2
+    shrunk = (excess + strength * (common + bursts)) / (squared + strength)
+    return np.asarray(np.clip(np.maximum(shrunk, margin * bursts), *DISPERSION_RANGE))

@@ -34,6 +34,7 @@ class Topics:
     dispersion: Array  # of each variable: variance = mean + dispersion * mean^2. Only the PDM uses it.
     alpha: float = ALPHA  # shares ~ Dirichlet(alpha)
     beta: float = BETA  # an LDA topic ~ Dirichlet(beta)
+    burst_margin: float = 2  # while fitting; see `dispersions`
 
     @staticmethod
     def blank(kind: Kind, count: int, alpha: float = ALPHA, beta: float = BETA) -> "Topics":
@@ -121,7 +122,8 @@ def _pdm_sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topic
     observed, expected, excess, squared = sums[:, :, : table.width]
     weights, prior = rate_ratios(observed, expected / _hold_level(amounts))
     # The estimate's weights depend on the last one, and full steps can swing for ever.
-    dispersion = (topics.dispersion + dispersions(excess.sum(axis=0), squared.sum(axis=0))) / 2
+    estimate = dispersions(excess.sum(axis=0), squared.sum(axis=0), observed.sum(axis=0), topics.burst_margin)
+    dispersion = (topics.dispersion + estimate) / 2
     return replace(topics, weights=weights, dispersion=dispersion), score + prior
 
 
