@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# These take tens of minutes each, and run only when named.
+# These take ten minutes or more and gigabytes of disk, and run only when named.
 LONG = {"ica_paper"}
 
 
