@@ -100,6 +100,13 @@ def test_an_anchored_age_moves_with_the_years(load):
     assert int(age_at(records, datetime(2164, 7, 1))[0]) == 54
 
 
+def test_an_anchored_age_that_is_no_number_is_refused_and_an_empty_one_is_unknown(load):
+    header = "subject_id,gender,anchor_age,anchor_year\n"
+    assert cells(load(patients=header + "1,F,,2160"), "patients", "birth") == [None]
+    with pytest.raises(InputError, match="anchor_age"):
+        load(patients=header + "1,F,5o,2160")
+
+
 def test_ages_may_be_masked_or_banded(load):
     rows = "\n".join(
         f"{n},{age},2020-01-01" for n, age in enumerate(["> 89", "90+", "[70-80)", "70-79", "41.5"])

@@ -11,7 +11,7 @@ from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.cells import as_value, whole_numbers
 from phenoloom.sources.dates import parse_times
 from phenoloom.sources.extract import Extract
-from phenoloom.sources.feed import CODE_NAMES, OMIT, Dataset, Feed
+from phenoloom.sources.feed import CODE_NAMES, OMIT, REJECT, Dataset, Feed
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.tables import header_of, read_table, table_feed
 
@@ -176,6 +176,12 @@ def _patients(extract: Extract, stays: pl.DataFrame, four: bool, settings: ReadS
             for name in ("anchor_age", "anchor_year")
         )
         fields |= {"birth_date": (year - age).cast(pl.String) + "-01-01", "age_masked": age >= _MASKED_IV}
+        stated = pl.all_horizontal(
+            pl.col("anchor_age", "anchor_year").cast(pl.String).str.strip_chars() != ""
+        )
+        fields[REJECT] = pl.when(stated, (year - age).is_null()).then(
+            pl.lit("anchor_age or anchor_year is not a number")
+        )
     else:
         fields |= {"birth_date": "dob", "first_admitted": _looked_up("subject_id", stays, "admittime")}
     feed = table_feed("patients", extract.table("patients"), fields, settings, optional=_OPTIONAL)
