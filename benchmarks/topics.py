@@ -62,6 +62,25 @@ def recovery(folder, scale):
     print_table("Recovery from raw events, 2,000 patients (chronic: 5,000)", rows)
 
 
+def cut_by_death(planted, seed):
+    """Fifteen years of records each, ended by a death that follows age alone.
+
+    As drawn, a longer record has more diseases from its first day, so they would foretell its length.
+    """
+    tables = as_tables(replace(planted, years=np.full(len(planted.age), 15.0)), seed)
+    days = np.random.default_rng([seed, 2]).exponential(365 * 15 * np.exp((62 - planted.age) / 15))
+    death = pl.col("start_date") + pl.duration(days=pl.Series(days.astype(int)))
+    patients = tables["patients"].with_columns(
+        death_date=pl.when(death < pl.col("end_date")).then(death),
+        end_date=pl.min_horizontal(death, "end_date"),
+    )
+    diagnoses = tables["diagnoses"].join(patients.select("patient_id", "end_date"), on="patient_id")
+    return {
+        "patients": patients,
+        "diagnoses": diagnoses.filter(pl.col("date") <= pl.col("end_date")).drop("end_date"),
+    }
+
+
 # These steps take half of a small study's time, and only describe: no figure of `null` depends on them.
 @patch("phenoloom.studies.running.add_audit", lambda *_: None)
 @patch.multiple(
@@ -79,7 +98,7 @@ def null(folder, scale):
         elif seed % 4 == 1:
             tables = as_tables(plant(500, 80, 1, total=80, dispersion=0.5, seed=seed, ageing=False), seed)
         elif seed % 4 == 2:
-            tables = as_tables(plant_chronic(500, 80, 1, diseases=25, lift=1.0, seed=seed), seed)
+            tables = cut_by_death(plant_chronic(500, 80, 1, diseases=25, lift=1.0, seed=seed), seed)
         else:  # a diagnosis or two a patient
             tables = as_tables(plant(2000, 12, 1, total=1.5, seed=seed, ageing=False), seed)
         records = ph.read(tables)

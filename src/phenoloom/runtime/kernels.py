@@ -14,8 +14,9 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz", "afn"}
 def _compile(function: F, inline: str) -> F:
     # Kernels release the GIL and run under `map_shards`; Numba's own `parallel=True` aborts there.
     # Where the install is read-only, Numba keeps its cache in the user's cache folder instead.
+    # A kernel that is called, and not inlined, rounds differently when freshly compiled than from the cache.
     options: dict[str, Any] = {"fastmath": _FAST_MATH, "error_model": "numpy", "inline": inline}
-    return cast(F, numba.njit(cache=True, nogil=True, **options)(function))
+    return cast(F, numba.njit(cache=True, nogil=True, forceinline=True, **options)(function))
 
 
 def kernel(function: F) -> F:
