@@ -6,6 +6,8 @@ import io
 import os
 import signal
 import sys
+import traceback
+from types import FrameType
 
 from phenoloom.cli.parser import parse
 from phenoloom.runtime.errors import InputError
@@ -16,15 +18,28 @@ _STOPPED = 130
 def entry() -> None:
     """`main`, as a process of its own."""
     # Being terminated, or losing the terminal, then removes temporary patient data as Ctrl-C does.
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
+            signal.signal(getattr(signal, name), _stop)
     status = main()
     if status == _STOPPED:
         # An ordinary exit would first wait for every thread that is still inside a library's long call.
         atexit._run_exitfuncs()
         os._exit(status)
     sys.exit(status)
+
+
+def _stop(_number: int, frame: FrameType | None) -> None:
+    """Raise KeyboardInterrupt now or, inside a library whose native code would panic on it, just after."""
+
+    def raise_outside(frame: FrameType | None, *_: object) -> None:
+        modules = (str(each.f_globals.get("__name__")) for each, _ in traceback.walk_stack(frame))
+        if not any(module.startswith(("polars", "llvmlite")) for module in modules):
+            sys.setprofile(None)
+            raise KeyboardInterrupt
+
+    raise_outside(frame)
+    sys.setprofile(raise_outside)
 
 
 def main(arguments: list[str] | None = None) -> int:
