@@ -60,7 +60,7 @@ def _section(matches: pl.DataFrame, index: int) -> Section:
         .select("name", **{"Nearest match": "similarity", "Chance": "chance"})
         .unpivot(index="name")
     )
-    chart = bars(lengths, "name", "value", "Correlation of weights", series="variable", format=".1f")
+    chart = bars(lengths, "name", "value", "Correlation of weights", series="variable", format=".2f")
     caption = (
         f"The first result's patterns (at most {_CHARTED}), each with its nearest match in the second. Chance is "
         "what the nearest match reaches one time in twenty when the variables are shuffled."
