@@ -132,15 +132,10 @@ def find_subgroups(
         for i, centres in enumerate(_fitted(X, shuffled[:_SAMPLE], method, ks, seed)):
             if len(centres) == ks[i]:
                 again = [labels[i] for labels in resamples]
-                candidates.append(
-                    _judged(method, centres, X, shuffled, again, distances, null[ks[i]], min_size)
-                )
-    candidates = [
-        replace(each, separation="continuum")
-        if bounded and (each.k, each.separation) == (2, "overlapping")
-        else replace(each, of_shares=shares)
-        for each in candidates
-    ]
+                found = _judged(method, centres, X, shuffled, again, distances, null[ks[i]], min_size)
+                if bounded and found.k == 2 and found.separation == "overlapping":
+                    found = replace(found, separation="continuum")
+                candidates.append(replace(found, of_shares=shares))
     if not candidates:
         raise Unsupported("Too few patients differ for that many subgroups.")
     if not any(each.large_enough for each in candidates):

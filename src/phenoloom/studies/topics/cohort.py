@@ -89,11 +89,8 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     codes = variable_table(cohort.records, "diagnoses", grouping)
     labels = dict(codes.group_by("variable").agg(pl.col("label").min()).iter_rows())
     prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
-    baseline = Baseline(
-        grouping, unit, variables, [labels[name] for name in variables], prevalence, rates, False
-    )
-    if once is not None:
-        baseline = replace(baseline, rates=once, once=True)
+    names, used = [labels[name] for name in variables], rates if once is None else once
+    baseline = Baseline(grouping, unit, variables, names, prevalence, used, once=once is not None)
     informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
     eligible = cohort.records.patients.select("patient_id")
     if held_out.any():
