@@ -1,13 +1,14 @@
 """Doc2Vec beside gensim, on planted groups of token sequences."""
 
 import os
+from functools import partial
 
 import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 
-from benchmarks.harness import measured, print_table, timed
+from benchmarks.harness import memory, named, print_table, timed
 from phenoloom.models import Doc2Vec
 from tests.planted_stays import grouped_sequences
 
@@ -47,11 +48,6 @@ def recovery(vectors, groups):
     )
 
 
-def _peak(fit, case, mode):
-    call = f"d.{fit}(d.grouped_sequences(**d.CASES[{case!r}])[0], {mode!r})"
-    return measured("-c", f"import benchmarks.doc2vec as d; {call}")[1]
-
-
 def main():
     rows = []
     for case, shape in CASES.items():
@@ -65,13 +61,10 @@ def main():
                     f"gensim {epochs} epochs, s": theirs_seconds,
                     f"gensim {epochs} epochs, ARI": recovery(vectors, groups),
                 }
+            for name, fit in (("ours", ours), ("gensim", theirs)):
+                row |= named(name, memory(partial(fit, mode=mode), lists))
             rows.append(row | {"times as fast as 10 epochs": theirs_seconds / seconds})
     print_table("Doc2Vec, 64 numbers, from token lists to vectors (gensim's default is 10 epochs)", rows)
-    case = next(iter(CASES))
-    print_table(
-        "Peak memory of the whole process, MB",
-        [{"data": case, "ours": _peak("ours", case, "dm"), "gensim": _peak("theirs", case, "dm")}],
-    )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
 """ICA beside scikit-learn's FastICA at its best settings: float32, and `eigh` to whiten."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.decomposition import FastICA
 
-from benchmarks.harness import print_table, timed
+from benchmarks.harness import memory, named, print_table, timed
 from phenoloom.evaluate.matching import match_factors
 from phenoloom.models import ICA
 
@@ -36,15 +36,6 @@ def mixture(rows, columns, sources, kind, noise):
     return X + noise * random.standard_normal(X.shape, np.float32), mixing
 
 
-def peak_megabytes(function):
-    """Of the arrays that it allocates, beyond its input."""
-    tracemalloc.start()
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
-
-
 def compare(rows, columns, sources, kind, noise):
     X, mixing = mixture(rows, columns, sources, kind, noise)
     row, repeats = (
@@ -55,7 +46,7 @@ def compare(rows, columns, sources, kind, noise):
     for name, model in (("Ours", ICA(sources, random_state=0)), ("FastICA", peer)):
         row[f"{name}, s"] = timed(lambda model=model: model.fit(X), repeats)[1]
         row[f"{name}, recovery"] = match_factors(mixing, model.mixing_.T, either_sign=True).correlation.mean()
-        row[f"{name}, MB"] = peak_megabytes(lambda model=model: model.fit(X))
+        row |= named(name, memory(clone(model).fit, X))
     return row | {"Times as fast": row["FastICA, s"] / row["Ours, s"]}
 
 

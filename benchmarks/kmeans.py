@@ -1,11 +1,9 @@
 """KMeans beside scikit-learn's ten restarts, at the screen paper's size."""
 
-import tracemalloc
-
 import numpy as np
 from sklearn import cluster
 
-from benchmarks.harness import print_table, timed
+from benchmarks.harness import memory, named, print_table, timed
 from phenoloom.models import KMeans
 from tests.planted_labs import LABS, lab_table
 
@@ -21,20 +19,12 @@ def datasets():
         yield name, (X - X.mean(axis=0)) / X.std(axis=0)
 
 
-def peak_megabytes(estimator, X):
-    tracemalloc.start()
-    estimator.fit(X)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
-
-
 def main():
     rows = []
     for name, X in datasets():
         for k in (2, 4, 8):
             ours, theirs = KMeans(k, random_state=0), cluster.KMeans(k, n_init=10, random_state=0)
-            megabytes = [peak_megabytes(each, X) for each in (ours, cluster.KMeans(k, n_init=1, max_iter=2))]
+            megabytes = named("Ours", memory(ours.fit, X)) | named("scikit-learn", memory(theirs.fit, X))
             seconds = (
                 timed(lambda fit=ours.fit, X=X: fit(X), 3)[1],
                 timed(lambda fit=theirs.fit, X=X: fit(X))[1],
@@ -47,9 +37,8 @@ def main():
                     "scikit-learn, s": seconds[1],
                     "Times as fast": seconds[1] / seconds[0],
                     "Inertia over theirs": f"{ours.inertia_ / theirs.inertia_ - 1:+.3%}",
-                    "Ours, MB": megabytes[0],
-                    "scikit-learn, MB": megabytes[1],
                 }
+                | megabytes
             )
     print_table(f"K-means on {PATIENTS:,} x 19", rows)
 

@@ -2,12 +2,13 @@
 
 Every library's topics are scored by the same code on the same unseen rows. A peer is scored after each of its
 steps, off the clock, and stops as soon as it comes within `TOLERANCE` of ours: no user could stop it sooner.
-Building its corpus is off the clock too. `python -m benchmarks.lda 5000 tomotopy` runs fewer rows and one peer.
+Building its corpus is off the clock too. Memory runs from the dense counts, through each library's own form of
+them, to our whole fit or a peer's second step. `python -m benchmarks.lda 5000 tomotopy` runs fewer rows
+and one peer.
 """
 
 import sys
 import time
-import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -17,7 +18,7 @@ from gensim.models import LdaModel, LdaMulticore
 from scipy import sparse
 from sklearn.decomposition import LatentDirichletAllocation
 
-from benchmarks.harness import print_table, timed
+from benchmarks.harness import memory, print_table, timed
 from phenoloom.models import LDA
 from phenoloom.runtime.shards import threads
 from tests.planted_counts import completion, plant_documents, plant_illnesses
@@ -78,20 +79,24 @@ def race(step, weights, test, goal, limit):
     return spent, best
 
 
+def two_steps(peer, counts):
+    step, _ = peer(counts)
+    step()
+    step()
+
+
 def compare(title, counts, peers):
     train, test = counts[TEST_ROWS:], counts[:TEST_ROWS]
-    fit = partial(LDA(TOPICS, random_state=0).fit, sparse.csr_array(train))
-    model, seconds = timed(fit, repeats=3)
-    tracemalloc.start()
-    fit()
-    peak = tracemalloc.get_traced_memory()[1] / 2**20
-    tracemalloc.stop()
+    model = LDA(TOPICS, random_state=0)
+    megabytes = memory(lambda counts: model.fit(sparse.csr_array(counts)), train)
+    _, seconds = timed(partial(model.fit, sparse.csr_array(train)), repeats=3)
     score = completion(model.components_, test)
-    rows = [{"library": "phenoloom", "seconds": seconds, "held-out": f"{score:.4f}", "peak MB": peak}]
+    rows = [{"library": "phenoloom", "seconds": seconds, "held-out": f"{score:.4f}"} | megabytes]
     for name in peers:
         spent, best = race(*PEERS[name](train), test, score - TOLERANCE, PATIENCE * seconds)
         ratio = f"{'' if best >= score - TOLERANCE else 'over '}{spent / seconds:.1f}"
-        rows.append({"library": name, "seconds": spent, "held-out": f"{best:.4f}", "times ours": ratio})
+        row = {"library": name, "seconds": spent, "held-out": f"{best:.4f}", "times ours": ratio}
+        rows.append(row | memory(partial(two_steps, PEERS[name]), train))
     print_table(f"LDA, {title}: {len(train):,} x {VARIABLES}, {TOPICS} topics", rows)
 
 

@@ -15,7 +15,7 @@ from unittest.mock import patch
 import numpy as np
 from scipy import sparse
 
-from benchmarks.harness import measured, print_table, timed
+from benchmarks.harness import measured, memory, print_table, timed
 from phenoloom.models import PoissonDirichlet
 from phenoloom.models.poisson_dirichlet import AdditivePoisson
 from phenoloom.models.topics.gibbs import sample_topics
@@ -44,6 +44,10 @@ def fitted(planted, kind=PoissonDirichlet, seed=0):
     return model, model.fit_transform(planted.counts, expected=planted.expected)
 
 
+def fit(model, counts, expected):
+    return model.fit(counts, expected=expected)
+
+
 def quality(planted, weights, shares):
     return dict(zip(QUALITY, map(float, recovery(planted, weights, shares)), strict=True))
 
@@ -68,16 +72,16 @@ def planted_truth(patients=2000, seeds=(11, 12, 13)):
     print_table(f"PDM on {patients:,} patients x 285 codes: the worst of {len(seeds)} seeds", rows)
 
 
-def run_jags(planted, folder):
+def run_jags(folder, topics, counts, expected):
     """The two chains run at once, a process each. Returns the first one's posterior means."""
-    (patients, variables), topics = planted.counts.shape, len(planted.codes)
+    patients, variables = counts.shape
     data = [
         f"M <- {patients}",
         f"V <- {variables}",
         f"K <- {topics}",
         f"alpha <- c({', '.join(['0.1'] * topics)})",
     ]
-    for name, matrix in (("y", planted.counts), ("e", planted.expected)):
+    for name, matrix in (("y", counts), ("e", expected)):
         cells = ", ".join(map(str, matrix.T.ravel()))
         data.append(f"{name} <- structure(c({cells}), .Dim = c({patients}L, {variables}L))")
     (folder / "data.R").write_text("\n".join(data) + "\n")
@@ -101,34 +105,29 @@ def run_jags(planted, folder):
 
 def beside_jags(patients=100, variables=60, topics=5):
     planted = plant(patients, variables, topics, total=200)
-    (model, shares), _ = timed(partial(fitted, planted))
-    _, seconds = timed(partial(model.fit, planted.counts, expected=planted.expected), repeats=5)
-    table = CountTable.of(planted.counts, planted.expected.astype("f4"))
-    sample = partial(sample_topics, table, model.topics_, fold_in(table, model.topics_), 0, chains=2)
-    sample(burn_in=0, draws=10)
-    _, sampling = timed(partial(sample, burn_in=BURN_IN, draws=DRAWS))
+    (model, shares), inputs = fitted(planted), (planted.counts, planted.expected)
+
+    def gibbs(counts, expected, burn_in=BURN_IN, draws=DRAWS):
+        start, table = fit(model, counts, expected).topics_, CountTable.of(counts, expected.astype("f4"))
+        sample_topics(table, start, fold_in(table, start), 0, chains=2, burn_in=burn_in, draws=draws)
+
+    _, seconds = timed(partial(fit, model, *inputs), repeats=5)
+    gibbs(*inputs, burn_in=0, draws=10)
+    _, sampling = timed(partial(gibbs, *inputs))
     with tempfile.TemporaryDirectory() as folder:
-        means, theirs = timed(partial(run_jags, planted, Path(folder)))
-    rows = [
-        {"fit": "phenoloom", "seconds": seconds, "JAGS takes": theirs / seconds}
-        | quality(planted, model.components_, shares),
-        {
-            "fit": "phenoloom, Gibbs",
-            "seconds": seconds + sampling,
-            "JAGS takes": theirs / (seconds + sampling),
-        },
-        {"fit": "JAGS", "seconds": theirs} | quality(planted, *means),
-    ]
+        jags = partial(run_jags, Path(folder), topics)
+        means, theirs = timed(partial(jags, *inputs))
+        rows = [
+            {"fit": name, "seconds": spent, "JAGS takes": theirs / spent} | memory(run, *inputs) | found
+            for name, run, spent, found in (
+                ("phenoloom", partial(fit, model), seconds, quality(planted, model.components_, shares)),
+                ("phenoloom, Gibbs", gibbs, sampling, {}),
+                ("JAGS", jags, theirs, quality(planted, *means)),
+            )
+        ]
     print_table(
         f"PDM beside JAGS: {patients} x {variables}, {topics} topics, 2 x {BURN_IN + DRAWS:,} draws", rows
     )
-
-
-FIT_FROM_FILES = """
-import sys, numpy, scipy.sparse
-from phenoloom.models import PoissonDirichlet
-PoissonDirichlet(20, random_state=0).fit(scipy.sparse.load_npz(sys.argv[1]), expected=numpy.load(sys.argv[2]))
-"""
 
 
 def population():
@@ -137,14 +136,11 @@ def population():
     for patients in (700, 7200, 72_000):
         planted = plant(patients, 285, 20, total=280, additive=True, dispersion=0.3, lift=12.0)
         counts, expected = sparse.csr_array(planted.counts, dtype="f4"), planted.expected.astype("f4")
-        model, seconds = timed(partial(PoissonDirichlet(20, random_state=0).fit, counts, expected=expected))
+        model, seconds = timed(partial(fit, PoissonDirichlet(20, random_state=0), counts, expected))
         shares, scoring = timed(partial(model.transform, counts, expected))
-        with tempfile.TemporaryDirectory() as folder:
-            sparse.save_npz(f"{folder}/counts.npz", counts, compressed=False)
-            np.save(f"{folder}/expected.npy", expected)
-            _, peak = measured("-c", FIT_FROM_FILES, f"{folder}/counts.npz", f"{folder}/expected.npy")
         rows.append(
-            {"patients": f"{patients:,}", "fit, s": seconds, "transform, s": scoring, "peak MB": peak}
+            {"patients": f"{patients:,}", "fit, s": seconds, "transform, s": scoring}
+            | memory(partial(fit, model), counts, expected)
             | quality(planted, model.components_, shares)
         )
     print_table("PDM with 285 codes and 20 topics", rows)

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from benchmarks.harness import measured, print_table, timed
+from benchmarks.harness import memory, named, print_table, timed
 from phenoloom.models import TermVectors
 from tests.planted_stays import neighbour_precision, synonym_sequences
 
@@ -25,11 +25,6 @@ def theirs(lists):
     return model.wv.index_to_key, model.wv.vectors
 
 
-def _peak(fit, case):
-    call = f"t.{fit}(t.synonym_sequences(**t.CASES[{case!r}]))"
-    return measured("-c", f"import benchmarks.term_vectors as t; {call}")[1]
-
-
 def main():
     ours([["a", "b"]])
     rows = []
@@ -40,12 +35,9 @@ def main():
         for name, fit in (("ours", ours), ("gensim", theirs)):
             found, seconds = timed(lambda: fit(lists))  # noqa: B023
             row |= {f"{name}, s": seconds, f"{name}, precision": neighbour_precision(*found)}
+            row |= named(name, memory(fit, lists))
         rows.append(row | {"times as fast": row["gensim, s"] / row["ours, s"]})
     print_table("CBOW: 100 numbers, window 10, 8 epochs; precision of the 4 nearest neighbours", rows)
-    print_table(
-        "Peak memory of the whole process, MB",
-        [{"data": cases[0], "ours": _peak("ours", cases[0]), "gensim": _peak("theirs", cases[0])}],
-    )
 
 
 if __name__ == "__main__":

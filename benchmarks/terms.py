@@ -15,17 +15,18 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.harness import measured, print_table, timed
+from benchmarks.harness import measured, memory, print_table, timed
 from phenoloom import extract_terms
 from phenoloom.runtime.shards import workers
 from phenoloom.text.lexicon import built_in_lexicon
 from tests.conftest import SAMPLES
 
 PEER = """
-import json, sys, time
+import json, sys
 import medspacy, spacy
 from loguru import logger
 from medspacy.ner import TargetRule
+from benchmarks.harness import memory_here, timed
 
 logger.remove()
 job = json.load(sys.stdin)
@@ -40,11 +41,12 @@ def pipeline():
 
 nlp, matcher = pipeline()
 matcher.add([TargetRule(phrase, "TERM") for phrase in job["phrases"]])
-seconds = []
-for _ in range(2):
-    start = time.perf_counter()
-    mentions = len([term._.is_negated for note in nlp.pipe(job["notes"]) for term in note.ents])
-    seconds.append(time.perf_counter() - start)
+
+def extract(notes):
+    return len([term._.is_negated for note in nlp.pipe(notes) for term in note.ents])
+
+memory = memory_here(extract, job["notes"])
+mentions, seconds = timed(lambda: extract(job["notes"]), 2)
 negated = []
 for phrase, sentence in job["sentences"]:
     note = nlp.get_pipe("sentencizer")(nlp.make_doc(sentence))
@@ -52,7 +54,7 @@ for phrase, sentence in job["sentences"]:
     span = note.char_span(at, at + len(phrase), "TERM", alignment_mode="expand") if at >= 0 else None
     note.ents = [span] if span else []
     negated.append(any(term._.is_negated for term in nlp.get_pipe("medspacy_context")(note).ents))
-print(json.dumps({"seconds": min(seconds), "mentions": mentions, "negated": negated}))
+print(json.dumps({"seconds": seconds, "mentions": mentions, "negated": negated, "memory": memory}))
 """
 
 
@@ -70,15 +72,20 @@ def f1(said, truth):
     return 2 * (said & truth).sum() / (said.sum() + truth.sum())
 
 
+def on_one_core(phrases, notes):
+    with workers(1):
+        return extract_terms(notes, phrases)
+
+
 def beside_medspacy(notes):
     kit = pl.read_csv(SAMPLES / "negation" / "sentences.csv")
     sentences, truth = kit.select("phrase", "sentence").rows(), kit["negation"] == "Negated"
     phrases = sorted({phrase.lower() for phrase, term in built_in_lexicon() if term})[::10]
     phrases = sorted({*phrases, *extract_terms(notes)["term"]})
-    with workers(1):
-        found, seconds = timed(partial(extract_terms, notes, phrases), repeats=5)
+    found, seconds = timed(partial(on_one_core, phrases, notes), repeats=5)
     negated = ["negative" in extract_terms(sentence, [phrase])["sentiment"] for phrase, sentence in sentences]
     ours = {"seconds": seconds, "mentions": len(found), "negated": negated}
+    ours["memory"] = memory(partial(on_one_core, phrases), notes)
     rows = [
         {
             "library": name,
@@ -87,6 +94,7 @@ def beside_medspacy(notes):
             "mentions": run["mentions"],
             "negation F1": f1(run["negated"], truth),
         }
+        | run["memory"]
         for name, run in (
             ("phenoloom", ours),
             ("medspaCy", medspacy(notes=notes, phrases=phrases, sentences=sentences)),

@@ -10,6 +10,7 @@ import json
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,6 +27,7 @@ from phenoloom.settings.simulate import SimulateSettings
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.simulate.population import simulate
 from phenoloom.studies.topics.cohort import studied
+from phenoloom.studies.topics.steps import fit_to_all
 from tests.conftest import SAMPLES
 from tests.planted_counts import SIMULATORS, plant, plant_chronic
 from tests.planted_diagnoses import as_tables, recovered
@@ -182,9 +184,9 @@ def whole_population(folder, scale):
         )
         settings = TopicsSettings()
         study = studied(ph.read(data), settings, Draft("topics", settings))
-        table = study.baseline.table(study.counts, "pdm")
+        table = study.baseline.table(study.sample, "pdm")
         fit_topics(table.view(np.arange(200)), Topics.blank("pdm", 2), 0)  # loads the kernels
-        _, fit = timed(lambda table=table: fit_topics(table, Topics.blank("pdm", 20), 0))
+        _, fit = timed(partial(fit_to_all, study, table, 20, settings))
         recurring = json.loads((folder / "out" / "summary.json").read_text())["metrics"]["stable_factors"]
         rows.append(
             {

@@ -1,12 +1,13 @@
 """`tree_shap` beside shap's TreeExplainer, and the study's forest beside scikit-learn's."""
 
+from functools import partial
+
 import numpy as np
 import shap
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.harness import print_table, timed
-from benchmarks.ica import peak_megabytes
+from benchmarks.harness import memory, named, print_table, timed
 from phenoloom.models import tree_shap
 from phenoloom.models.forest import Binned, grow_forest
 from phenoloom.runtime.shards import workers
@@ -21,6 +22,10 @@ def labelled(rows, features):
     return X, X[:, :5].sum(axis=1) / 2 + X[:, 5] * (X[:, 6] > 0) + random.logistic(size=rows) > 2
 
 
+def shap_values(forest, X):
+    return shap.TreeExplainer(forest).shap_values(X, check_additivity=False)[..., 1]
+
+
 def attribution(rows, features, trees, leaf, explained):
     X, label = labelled(rows, features)
     forest = RandomForestClassifier(trees, min_samples_leaf=leaf, n_jobs=-1, random_state=0).fit(X, label)
@@ -28,8 +33,8 @@ def attribution(rows, features, trees, leaf, explained):
     ours, seconds = timed(lambda: tree_shap(forest, X), 4)
     with workers(1):
         alone = timed(lambda: tree_shap(forest, X), 3)[1]
-    theirs, peer = timed(lambda: shap.TreeExplainer(forest).shap_values(X, check_additivity=False)[..., 1])
-    return {
+    theirs, peer = timed(lambda: shap_values(forest, X))
+    row = {
         "Forest": f"{trees} trees of depth {max(tree.get_depth() for tree in forest)}, {features} features",
         "Rows": explained,
         "Ours, s": seconds,
@@ -37,20 +42,24 @@ def attribution(rows, features, trees, leaf, explained):
         "shap, s": peer,
         "Times as fast": peer / seconds,
         "Largest difference": float(np.abs(ours - theirs).max()),
-        "Ours, MB": peak_megabytes(lambda: tree_shap(forest, X)),
     }
+    for name, explain in (("Ours", tree_shap), ("shap", shap_values)):
+        row |= named(name, memory(partial(explain, forest), X))
+    return row
 
 
 def growth(rows, features):
     X, label = labelled(2 * rows, features)
     train, test, tried = slice(rows), slice(rows, None), round(features**0.5)
 
-    def grow():
-        binned, random = Binned.of(X[train]), np.random.default_rng(0)
-        return grow_forest(binned, label[train], np.ones(rows), random, trees=100, min_leaf=11, tried=tried)
+    def grow(X, label):
+        binned, random = Binned.of(X), np.random.default_rng(0)
+        return grow_forest(binned, label, np.ones(len(X)), random, trees=100, min_leaf=11, tried=tried)
 
-    ours, seconds = timed(grow, 2)
     forest = RandomForestClassifier(100, min_samples_leaf=11, max_features=tried, random_state=0)
+    megabytes = named("Ours", memory(grow, X[train], label[train]))
+    megabytes |= named("scikit-learn", memory(forest.fit, X[train], label[train]))
+    ours, seconds = timed(lambda: grow(X[train], label[train]), 2)
     peer = timed(lambda: forest.fit(X[train], label[train]))[1]
     return {
         "Size": f"{rows:,} x {features}",
@@ -58,7 +67,7 @@ def growth(rows, features):
         "scikit-learn, s": peer,
         "Ours, AUC": roc_auc_score(label[test], ours.predict(X[test])),
         "scikit-learn, AUC": roc_auc_score(label[test], forest.predict_proba(X[test])[:, 1]),
-    }
+    } | megabytes
 
 
 def main():
