@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from phenoloom.features.counts import STRATA, diagnosis_counts, exposure_unit
+from phenoloom.features.counts import STRATA, Counted, exposure_unit
 from phenoloom.vocab.grouping import Grouping
 from tests.extracts import read_with, written
 
@@ -15,7 +15,7 @@ B,1940-01-01,M,2010-01-01,2010-12-31
 
 
 def counted(records, unit="years"):
-    counts = diagnosis_counts(records, Grouping("ccs"), unit)
+    counts = Counted.of(records, Grouping("ccs"), unit).first(len(records))
     rows = [dict(zip(counts.variables, row, strict=True)) for row in counts.observed.toarray().tolist()]
     ids = records.patients["patient_id"]
     exposure = counts.exposure.toarray().reshape(-1, *STRATA)

@@ -4,7 +4,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.interpolate import CubicSpline
 
-from phenoloom.features.counts import AGES, STRATA, diagnosis_counts
+from phenoloom.features.counts import AGES, STRATA, Counted
 from phenoloom.features.expected import fit_rates
 from phenoloom.features.rate_table import RateTable, as_table
 from phenoloom.runtime.errors import InputError
@@ -21,7 +21,8 @@ def population():
     planted.counts[np.flatnonzero(planted.male)[3:], 1] = 0
     tables = as_tables(planted)
     records = read_with(tables)
-    counts = diagnosis_counts(records, Grouping("ccs"), "years").only(disease_groups(8)["variable"].to_list())
+    counted = Counted.of(records, Grouping("ccs"), "years").only(disease_groups(8)["variable"].to_list())
+    counts = counted.first(len(records))
     return tables, records, counts, fit_rates(counts, 11)
 
 
@@ -77,7 +78,7 @@ def test_a_few_patients_get_no_curve_of_their_own(population):
 def test_the_rates_do_not_show_the_age_of_the_youngest_or_the_oldest():
     planted = plant(600, 8, 1, total=60)
     planted.age[:4], planted.age[4:8] = 5, 98
-    counts = diagnosis_counts(read_with(as_tables(planted)), Grouping("ccs"), "years")
+    counts = Counted.of(read_with(as_tables(planted)), Grouping("ccs"), "years").totals
     ages = as_table(fit_rates(counts, 11), counts.variables, "years").filter(pl.col("age") > 0)["age"]
     assert (ages.min(), ages.max()) == (41, 99)
 

@@ -13,6 +13,7 @@ from phenoloom.cohorts.windows import day_number
 from phenoloom.records.schema import DAY_ZERO, DAYS_PER_YEAR, TABLES
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.shelf import Shelf
 from phenoloom.vocab.grouping import Grouping
 
 Unit: TypeAlias = Literal["years", "encounters"]
@@ -57,7 +58,7 @@ class DiagnosisCounts:
             sex_patients=self.sex_patients @ pick,
         )
 
-    def rows(self, rows: Array) -> "DiagnosisCounts":
+    def rows(self, rows: Array | slice) -> "DiagnosisCounts":
         """Some patients' rows. The totals stay those of all."""
         return replace(self, observed=self.observed[rows], exposure=self.exposure[rows])
 
@@ -66,12 +67,10 @@ class DiagnosisCounts:
         return replace(self, observed=self.observed[:0], exposure=self.exposure[:0])
 
 
-def diagnosis_counts(records: Records, grouping: Grouping, unit: Unit, rows: bool = True) -> DiagnosisCounts:
-    """A row for each of `records.patients`, or without `rows` only the totals."""
-    parts = records.map(partial(shard_counts, grouping=grouping, unit=unit, rows=rows), "Counting diagnoses")
+def joined(*parts: DiagnosisCounts) -> DiagnosisCounts:
+    """The rows of one after the other, and the totals of all."""
     variables = sorted({name for part in parts for name in part.variables})
-    for i, part in enumerate(parts):  # in place, so that two copies of all parts never exist
-        parts[i] = part.only(variables)
+    parts = tuple(part.only(variables) for part in parts)
     return DiagnosisCounts(
         variables,
         sparse.vstack([part.observed for part in parts], format="csr"),
@@ -83,9 +82,34 @@ def diagnosis_counts(records: Records, grouping: Grouping, unit: Unit, rows: boo
     )
 
 
-def shard_counts(shard: Shard, grouping: Grouping, unit: Unit, rows: bool = True) -> DiagnosisCounts:
-    counts = Occasions.of(shard, grouping, unit).counts()
-    return counts if rows else counts.totals()
+@dataclass(frozen=True)
+class Counted:
+    """The counts of any number of patients. Their rows stay on disk."""
+
+    shards: Shelf[DiagnosisCounts]
+    totals: DiagnosisCounts
+
+    @staticmethod
+    def of(records: Records, grouping: Grouping, unit: Unit) -> "Counted":
+        count = partial(shard_counts, grouping=grouping, unit=unit)
+        shards = Shelf.of(count, records.shards(), "Counting diagnoses")
+        return Counted(shards, shards.sum(DiagnosisCounts.totals, add=joined))
+
+    def only(self, variables: Sequence[str]) -> "Counted":
+        return Counted(self.shards.then(lambda counts: counts.only(variables)), self.totals.only(variables))
+
+    def first(self, patients: int) -> DiagnosisCounts:
+        """The rows of the first patients, who are a random sample."""
+        parts = []
+        for counts in self.shards:
+            parts.append(counts.rows(slice(patients)))
+            if (patients := patients - counts.observed.shape[0]) <= 0:
+                break
+        return joined(*parts).only(self.totals.variables)
+
+
+def shard_counts(shard: Shard, grouping: Grouping, unit: Unit) -> DiagnosisCounts:
+    return Occasions.of(shard, grouping, unit).counts()
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,6 @@
 """The store as a folder: a MEDS dataset, with what MEDS has no place for under metadata/phenoloom/."""
 
 import json
-import shutil
-import tempfile
-import weakref
 import zlib
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -25,14 +22,6 @@ STATED = ("stated_start", "stated_end")
 class _Manifest(BaseModel):
     provenance: Provenance
     checksums: list[int]
-
-
-class PrivateFolder:
-    """For a temporary store: readable by this user alone, and removed once nothing refers to it, or on exit."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="phenoloom-"))
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def shard_path(folder: Path, number: int) -> Path:

@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
+from pathlib import Path
 from threading import Event
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.cluster import connected, received, shipped
 from phenoloom.runtime.progress import showing, track
 
 T = TypeVar("T")
@@ -39,12 +40,17 @@ def threads() -> int:
     return _workers.get().threads
 
 
+def on_cluster() -> bool:
+    """Whether shards go to other processes, so that it pays to cut a job into more of them."""
+    return _workers.get().client is not None
+
+
 @contextmanager
 def workers(jobs: int | None = None, scheduler: str | None = None) -> Iterator[None]:
     """Run the work inside on `jobs` threads, and its shards on a Dask scheduler where one is named."""
     outer = _workers.get()
     with ExitStack() as stack:
-        client = stack.enter_context(_connect(scheduler)) if scheduler else outer.client
+        client = stack.enter_context(connected(scheduler)) if scheduler else outer.client
         if jobs:
             stack.enter_context(_native_pools(len(sys.modules)).limit(limits=min(jobs, _CORES)))
         token = _workers.set(_Workers(jobs or outer.threads, client))
@@ -66,17 +72,6 @@ def working(settings: _Running) -> Iterator[None]:
     """The workers and the progress display that a command's options ask for."""
     with workers(settings.jobs, settings.scheduler), showing(not settings.quiet):
         yield
-
-
-def _connect(scheduler: str) -> Any:
-    try:
-        from distributed import Client
-    except ImportError:
-        raise InputError("--scheduler needs Dask. Install phenoloom with its `cluster` extra.") from None
-    try:
-        return Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError):
-        raise InputError("No Dask scheduler answers at the address given in --scheduler.") from None
 
 
 @cache
@@ -105,6 +100,10 @@ def _task(function: Callable[[T], R], item: T, abandoned: Event | None = None) -
         return function(item)
 
 
+def _sent_task(function: bytes | Path, item: object) -> Any:
+    return _task(received(function), item)
+
+
 def _in_order(submit: Callable[[T], "Future[R]"], items: list[T], ahead: int) -> Iterator[R]:
     """At most `ahead` results wait in memory, and an error or Ctrl-C cancels what has not started."""
     pending: deque[Future[R]] = deque()
@@ -124,7 +123,8 @@ def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterato
     where = _workers.get()
     if where.client is not None and not local:
         ahead = 2 * max(1, sum(where.client.nthreads().values()))
-        yield from _in_order(partial(where.client.submit, _task, function, pure=False), items, ahead)
+        with shipped(where.client, function) as sent:
+            yield from _in_order(partial(where.client.submit, _sent_task, sent, pure=False), items, ahead)
     elif where.threads == 1 or len(items) <= 1:
         for item in items:
             if where.abandoned is not None and where.abandoned.is_set():

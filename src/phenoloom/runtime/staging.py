@@ -1,13 +1,23 @@
-"""Output that appears whole or not at all."""
+"""Output that appears whole or not at all, and temporary files that do not stay."""
 
 import os
 import shutil
+import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 from phenoloom.runtime.errors import InputError
+
+
+class PrivateFolder:
+    """Temporary, readable by this user alone, and removed once nothing refers to it, or on exit."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="phenoloom-"))
+        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 def check_folder(out: Path, overwrite: bool, is_ours: Callable[[Path], bool]) -> None:

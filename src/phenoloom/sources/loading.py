@@ -7,13 +7,14 @@ from pathlib import Path
 
 import polars as pl
 
-from phenoloom.records.folder import PrivateFolder, open_store, save_metadata
+from phenoloom.records.folder import open_store, save_metadata
 from phenoloom.records.schema import TABLES, Provenance, RowCount
 from phenoloom.records.spill import Spill
 from phenoloom.records.store import Records
 from phenoloom.records.writer import Tally, write_shards
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import step, track
+from phenoloom.runtime.staging import PrivateFolder
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.batch import Batch
 from phenoloom.sources.cells import ROUNDED, as_ids, as_value, whole_numbers

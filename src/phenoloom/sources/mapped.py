@@ -8,9 +8,9 @@ from pathlib import Path
 
 import polars as pl
 
-from phenoloom.records.folder import PrivateFolder
 from phenoloom.records.schema import EXTRA
 from phenoloom.runtime.errors import InputError, suggestion
+from phenoloom.runtime.staging import PrivateFolder
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS
 from phenoloom.sources.cells import as_text, as_value

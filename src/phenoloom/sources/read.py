@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from phenoloom.records.folder import PrivateFolder, is_store, open_store
+from phenoloom.records.folder import is_store, open_store
 from phenoloom.records.store import Records
 from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.staging import PrivateFolder
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources import fhir, mapped, meds, mimic, omop, plain, synthea
 from phenoloom.sources.database_urls import parse_url

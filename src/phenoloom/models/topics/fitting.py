@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from phenoloom.models.topics.populations import Held, Shelved
 from phenoloom.models.topics.starts import Residuals
-from phenoloom.models.topics.sweeps import Topics, even_amounts, fold_in, shares_of, sweep
+from phenoloom.models.topics.sweeps import Topics, even_amounts, fold_in, shares_of
 from phenoloom.models.topics.table import CountTable
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards
+from phenoloom.runtime.shelf import Shelf
 
 STARTS = 3
 MOST_SWEEPS = 300
@@ -43,17 +45,31 @@ class Fit:
     converged: bool
 
 
-def improve(table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float) -> Fit:
+class _Progress(NamedTuple):
+    score: float
+    sweeps: int
+    converged: bool
+
+
+def _converge(
+    population: Held | Shelved, topics: Topics, most_sweeps: int, tolerance: float
+) -> tuple[Topics, _Progress]:
     """Sweep until the log posterior changes by less than `tolerance` for each non-zero cell."""
-    cells = max(table.observed.nnz, SCHEDULES[topics.kind].least_cells * len(table))
+    rows, cells = population.size()
+    cells = max(cells, SCHEDULES[topics.kind].least_cells * rows)
     score, ahead = -np.inf, topics
     for done in range(1, most_sweeps + 1):
         last, previous = topics, score
-        topics, score = sweep(table, ahead, amounts)
+        topics, score = population.sweep(ahead)
         if abs(score - previous) <= max(tolerance * cells, _ROUNDING * abs(score)):
-            return Fit(topics, amounts, score, done, True)
+            return topics, _Progress(score, done, True)
         ahead = _carried_on(topics, last) if done > 1 and score > previous else topics
-    return Fit(topics, amounts, score, most_sweeps, False)
+    return topics, _Progress(score, most_sweeps, False)
+
+
+def improve(table: CountTable, topics: Topics, amounts: Array, most_sweeps: int, tolerance: float) -> Fit:
+    topics, progress = _converge(Held(table, amounts), topics, most_sweeps, tolerance)
+    return Fit(topics, amounts, *progress)
 
 
 def _carried_on(topics: Topics, last: Topics) -> Topics:
@@ -108,6 +124,18 @@ def fit_topics(
         )
     else:
         fit = replace(fit, amounts=fit.amounts[np.argsort(rows)])
-    order = np.argsort(-shares_of(fit.amounts).mean(axis=0), kind="stable")
+    return _largest_first(fit, shares_of(fit.amounts).sum(axis=0))
+
+
+def fit_to_shards(fit: Fit, tables: Shelf[CountTable]) -> Fit:
+    """Carry a sample's fit on to all rows, which need not fit in memory. The amounts stay the sample's."""
+    schedule = SCHEDULES[fit.topics.kind]
+    population = Shelved(tables, fit.topics, schedule.first_rounds)
+    topics, progress = _converge(population, fit.topics, MOST_SWEEPS, schedule.tolerance)
+    return _largest_first(Fit(topics, fit.amounts, *progress), population.shares())
+
+
+def _largest_first(fit: Fit, shares: Array) -> Fit:
+    order = np.argsort(-shares, kind="stable")
     topics = replace(fit.topics, weights=fit.topics.weights[order])
     return replace(fit, topics=topics, amounts=np.ascontiguousarray(fit.amounts[:, order]))

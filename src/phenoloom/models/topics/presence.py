@@ -42,7 +42,7 @@ def presence_table(counts: sparse.csr_array, hazard: ExpectedRows) -> CountTable
             level += (total - (1 - spared).sum(axis=1)) / np.maximum((own * spared).sum(axis=1), 1e-30)
         return level
 
-    level = np.concatenate([np.empty(0, np.float32), *map_shards(levels, had.blocks(), local=True)])
+    level = np.concatenate(map_shards(levels, had.blocks(), local=True))
     return CountTable(had.observed, Chances(hazard, level))
 
 
@@ -55,7 +55,7 @@ def events_behind(table: CountTable) -> sparse.csr_array:
         return np.asarray(-np.log1p(-chance) / chance)
 
     events = table.observed.copy()
-    events.data = np.concatenate([events.data[:0], *map_shards(block, table.blocks(), local=True)])
+    events.data = np.concatenate(map_shards(block, table.blocks(), local=True))
     return events
 
 

@@ -4,8 +4,9 @@ A row's `amounts` are its shares times its level. Shares and weights sit at thei
 log scale, which is (count + prior) / total: the posterior mean where the counts are known.
 """
 
+import operator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -97,41 +98,63 @@ def pdm_scores(table: CountTable, topics: Topics, amounts: Array, rounds: int = 
     return scores
 
 
-def sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topics, float]:
-    """Improve `amounts` in place. Returns better topics, and the log posterior of the ones given."""
-    return (_pdm_sweep if topics.kind == "pdm" else _additive_sweep)(table, topics, amounts)
+class Totals(NamedTuple):
+    """What some rows bring to a sweep."""
+
+    sums: Array  # kinds of sum x topics x variables
+    score: float  # their part of the log posterior
+    amounts: Array  # of each topic
+    rows: int
+
+    def plus(self, other: "Totals") -> "Totals":
+        return Totals(*map(operator.add, self, other))
 
 
-def _add_pairs(a: tuple[Array, float], b: tuple[Array, float]) -> tuple[Array, float]:
-    return a[0] + b[0], a[1] + b[1]
+def swept(table: CountTable, topics: Topics, amounts: Array) -> Totals:
+    """The first half of a sweep: improve `amounts` in place."""
+    parameters = kernel_parameters(topics) if topics.kind == "pdm" else None
+
+    def block(rows: slice) -> Totals:
+        if parameters:
+            sums, score = _pdm(table, parameters, topics.alpha, amounts[rows], rows)
+        else:
+            sums, score = _additive(table, topics, amounts, _SWEEP_STEPS, rows, topics.kind == "lda")
+        return Totals(sums, score, amounts[rows].sum(axis=0, dtype=np.float64), rows.stop - rows.start)
+
+    return sum_shards(block, table.blocks(), local=True, add=Totals.plus)
 
 
-def _pdm_sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topics, float]:
-    parameters = kernel_parameters(topics)
+def updated(topics: Topics, totals: Totals) -> tuple[Topics, float, Array]:
+    """The second half: better topics, the log posterior of those given, and a factor for each topic's amounts."""
+    sums, size = totals.sums[:, :, : topics.weights.shape[1]], np.ones(len(topics))
+    if topics.kind == "lda":
+        weights = shares_of(sums[0] + topics.beta)
+        return replace(topics, weights=weights), totals.score + topics.beta * np.log(weights).sum(), size
+    observed, expected = sums[:2]
+    if topics.kind == "pdm":
+        excess, squared = sums[2:].sum(axis=1)
+        # The estimate's weights depend on the last one, and full steps can swing for ever.
+        estimate = dispersions(excess, squared, observed.sum(axis=0), topics.burst_margin)
+        topics = replace(topics, dispersion=(topics.dispersion + estimate) / 2)
+    else:
+        # Scale every topic to the same total, so that a share is a share of the row's counts.
+        size = (1 + observed) / (1 + expected) @ expected.sum(axis=0) + 1e-9
+    # Only the priors tell weights from levels, so bring the mean level to 1 and spare EM a long drift.
+    size *= totals.rows / (totals.amounts @ size)
+    weights, prior = rate_ratios(observed, expected * size[:, None])
+    return replace(topics, weights=weights), totals.score + prior, size
 
-    def block(rows: slice) -> tuple[Array, float]:
-        own = amounts[rows]
-        sums, scores = np.zeros((4, *parameters[0].shape), f32), np.empty(len(own))
-        update_rows(*table.cells(rows), table.expected[rows], *parameters, topics.alpha, 1, own, sums, scores)
-        level = own.sum(axis=1, dtype=np.float64)
-        prior = topics.alpha * np.log(own).sum(dtype=np.float64) - level.sum()
-        prior += (1 - topics.alpha * len(topics)) * np.log(level).sum()
-        return sums.astype(np.float64), float(scores.sum() + prior)
 
-    sums, score = sum_shards(block, table.blocks(), local=True, add=_add_pairs)
-    observed, expected, excess, squared = sums[:, :, : table.width]
-    weights, prior = rate_ratios(observed, expected / _hold_level(amounts))
-    # The estimate's weights depend on the last one, and full steps can swing for ever.
-    estimate = dispersions(excess.sum(axis=0), squared.sum(axis=0), observed.sum(axis=0), topics.burst_margin)
-    dispersion = (topics.dispersion + estimate) / 2
-    return replace(topics, weights=weights, dispersion=dispersion), score + prior
-
-
-def _hold_level(amounts: Array) -> float:
-    """Only the priors tell weights from levels, so bring the mean level to 1 and spare EM a long drift."""
-    level = float(amounts.sum(dtype=np.float64)) / len(amounts)
-    amounts /= level
-    return level
+def _pdm(
+    table: CountTable, parameters: tuple[Array, Array, Array], alpha: float, own: Array, rows: slice
+) -> tuple[Array, float]:
+    """A block's observed and expected counts, the two sums that give dispersions, and its log posterior."""
+    sums, scores = np.zeros((4, *parameters[0].shape), f32), np.empty(len(own))
+    update_rows(*table.cells(rows), table.expected[rows], *parameters, alpha, 1, own, sums, scores)
+    level = own.sum(axis=1, dtype=np.float64)
+    prior = alpha * np.log(own).sum(dtype=np.float64) - level.sum()
+    prior += (1 - alpha * own.shape[1]) * np.log(level).sum()
+    return sums.astype(np.float64), float(scores.sum() + prior)
 
 
 def _additive(
@@ -148,19 +171,3 @@ def _additive(
     counts, score = update_additive(cells, topics.weights, cost, topics.alpha, steps, variational, own)
     score += float((topics.alpha * np.log(own) - cost * own).sum(dtype=np.float64))
     return (counts[None] if topics.kind == "lda" else np.stack([counts, own.T @ expected])), score
-
-
-def _additive_sweep(table: CountTable, topics: Topics, amounts: Array) -> tuple[Topics, float]:
-    def block(rows: slice) -> tuple[Array, float]:
-        return _additive(table, topics, amounts, _SWEEP_STEPS, rows, variational=topics.kind == "lda")
-
-    sums, score = sum_shards(block, table.blocks(), local=True, add=_add_pairs)
-    if topics.kind == "lda":
-        weights = shares_of(sums[0] + topics.beta)
-        return replace(topics, weights=weights), score + topics.beta * float(np.log(weights).sum())
-    # Scale every topic to the same total, so that a share is a share of the row's counts.
-    size = (1 + sums[0]) / (1 + sums[1]) @ sums[1].sum(axis=0) + 1e-9
-    size /= size.mean()
-    amounts *= size.astype(f32)
-    weights, prior = rate_ratios(sums[0], sums[1] * size[:, None] / _hold_level(amounts))
-    return replace(topics, weights=weights), score + prior

@@ -77,7 +77,7 @@ class CountTable:
         """Equal blocks, and at least two where that pays, so that a small table uses two cores as well."""
         most = max(min(_BLOCK_ROWS, _BLOCK_CELLS // self.width), 1)
         count = 2 * -(-len(self) // (2 * most)) if len(self) * self.width > 50_000 else 1
-        return blocks(len(self), max(-(-len(self) // count), 1))
+        return blocks(len(self), max(-(-len(self) // count), 1)) or [slice(0, 0)]
 
     def cells(self, rows: slice) -> tuple[Array, Array, Array]:
         """Some rows as kernels take them: where each starts in the columns and values of all cells."""

@@ -8,9 +8,9 @@ import polars as pl
 from phenoloom.cohorts.cohort import Cohort, among
 from phenoloom.cohorts.splits import with_splits
 from phenoloom.features.counts import (
+    Counted,
     DiagnosisCounts,
     Unit,
-    diagnosis_counts,
     exposure_unit,
     is_undated,
     undated_share,
@@ -18,6 +18,7 @@ from phenoloom.features.counts import (
 from phenoloom.features.expected import fit_rates
 from phenoloom.features.rate_table import RateTable
 from phenoloom.features.variables import load_grouping, variable_table
+from phenoloom.models.topics.sweeps import Kind
 from phenoloom.records.store import Records
 from phenoloom.report.wording import listing
 from phenoloom.results.draft import Draft
@@ -25,7 +26,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.cohort import CohortSettings
 from phenoloom.settings.topics import TopicsSettings
-from phenoloom.studies.topics.model import Baseline
+from phenoloom.studies.topics.model import Baseline, TopicModel, scored
 from phenoloom.studies.topics.repeats import presence_rates, rates_if_clearer
 
 COUNTED = ("diagnoses",)
@@ -33,7 +34,8 @@ HAS_DIAGNOSIS = "Has a modelled diagnosis during follow-up"
 _FEW_DISEASES = 5
 _FEWEST_VARIABLES = 4
 _FEWEST_PATIENTS = 10
-_MOST_HELD = 200_000  # patients of another site, whose counts are in memory at once
+# Patients whose counts are in memory. They start the fit, and serve its checks.
+SAMPLE = 30_000
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,26 @@ class Studied:
     described: Cohort  # before any rule that reads events: the survival analysis starts from here
     eligible: pl.DataFrame  # patient_id and any split, also of those without a diagnosis
     cohort: Cohort
-    counts: DiagnosisCounts  # a row for each patient of the cohort
-    training: Array  # which of those rows the model is fitted to
+    training: Array  # which of the cohort the model is fitted to
+    diagnoses: Array  # how many were counted for each
+    counted: Counted  # of the training patients, also of those without a diagnosis
+    held_out: Counted | None
+    sample: DiagnosisCounts  # of the cohort's first training patients
     baseline: Baseline
     rates: Array  # of days or encounters, however the baseline counts
     codes: pl.DataFrame  # the cohort's codes, and the variable of each
+
+    def sample_patients(self) -> pl.DataFrame:
+        return self.cohort.records.patients[np.flatnonzero(self.training)[: self.sample.observed.shape[0]]]
+
+    def shares(self, model: TopicModel) -> Array:
+        """Cohort x topics."""
+        shares = np.empty((len(self.training), len(model.topics)), np.float32)
+        for counted, rows in ((self.counted, self.training), (self.held_out, ~self.training)):
+            if counted is not None:
+                parts = counted.shards.map(model.shares, "Scoring patients")
+                shares[rows] = np.concatenate([part[scored(part)] for part in parts])
+        return shares
 
 
 def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied:
@@ -62,39 +79,37 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
     described = Cohort.of(records).by_description(settings)
     cohort = described.by_events(settings, COUNTED)
     held_out = _held_out(cohort.records, settings)
-    everything = diagnosis_counts(cohort.records, grouping, unit)
-    having = (everything.observed[~held_out] > 0).sum(axis=0)
-    common = having >= settings.min_cell
-    variables = [name for name, kept in zip(everything.variables, common, strict=True) if kept]
+    counted = Counted.of(cohort.records.keep(pl.Series(~held_out)), grouping, unit)
+    common = counted.totals.patients >= settings.min_cell
+    variables = [name for name, kept in zip(counted.totals.variables, common, strict=True) if kept]
     if len(variables) < _FEWEST_VARIABLES:
         raise Unsupported(
             f"Topics need at least {_FEWEST_VARIABLES} disease groups that enough patients have during follow-up "
             f"(--min-cell is {settings.min_cell}), and this cohort has {len(variables) or 'none'}."
         )
-    counts = everything.only(variables)
+    counted = counted.only(variables)
 
-    source = source_population(records, settings)
-    if held_out.any():
-        source = source.keep(~among(cohort.records.patients.filter(held_out)))
-    same = len(source) == len(cohort.records) and not held_out.any()
-    totals = counts if same else diagnosis_counts(source, grouping, unit, rows=False).only(variables)
-    rates = fit_rates(totals, settings.min_cell)
+    source = source_population(records, settings).keep(~among(cohort.records.patients.filter(held_out)))
+    population = counted if len(source) == (~held_out).sum() else Counted.of(source, grouping, unit)
+    rates = fit_rates(population.totals.only(variables), settings.min_cell)
     if given:
         rates = _given_rates(given, variables, rates, draft)
-    fitted = counts
-    if held_out.any():
-        fitted = diagnosis_counts(cohort.records.keep(pl.Series(~held_out)), grouping, unit).only(variables)
-    once = _once(fitted, rates, settings)
+    once = _once(counted, rates, settings)
 
     codes = variable_table(cohort.records, "diagnoses", grouping)
     labels = dict(codes.group_by("variable").agg(pl.col("label").min()).iter_rows())
-    prevalence = _prevalence(having[common], int((~held_out).sum()), settings.min_cell)
+    prevalence = _prevalence(counted.totals.patients, int((~held_out).sum()), settings.min_cell)
     names, used = [labels[name] for name in variables], rates if once is None else once
     baseline = Baseline(grouping, unit, variables, names, prevalence, used, once=once is not None)
-    informative = np.diff(baseline.table(counts, settings.model).observed.indptr) > 0
+    tally, others = np.empty((len(held_out), 3), np.float32), None
+    tally[~held_out] = _tallied(counted, baseline, settings.model)
     eligible = cohort.records.patients.select("patient_id")
     if held_out.any():
+        others = Counted.of(cohort.records.keep(pl.Series(held_out)), grouping, unit).only(variables)
+        tally[held_out] = _tallied(others, baseline, settings.model)
         eligible = eligible.with_columns(split=pl.Series(np.where(held_out, "test", "train")))
+    informative = tally[:, 0] > 0
+    diagnoses, diseases = tally[informative, 1:].T
     cohort = cohort.require(HAS_DIAGNOSIS, pl.Series(informative))
     training = ~held_out[informative]
     if training.sum() < max(_FEWEST_PATIENTS, settings.min_cell):
@@ -106,24 +121,41 @@ def studied(records: Records, settings: TopicsSettings, draft: Draft) -> Studied
         "once": baseline.once,
     }
     caution_about_exposure(draft, cohort.records, unit)
-    counts = counts.rows(informative)
-    if np.median(np.diff(counts.observed.indptr)) < _FEW_DISEASES:
+    if np.median(diseases) < _FEW_DISEASES:
         draft.warn(
             f"Most patients have fewer than {_FEW_DISEASES} different diseases. Their shares and subgroups then do "
             "little more than restate those diseases, and keep a trace of age and sex."
         )
-    return Studied(described, eligible, cohort, counts, training, baseline, rates, codes)
+    sample = _first_informative(counted, informative[~held_out])
+    return Studied(
+        described, eligible, cohort, training, diagnoses, counted, others, sample, baseline, rates, codes
+    )
 
 
-def _once(counts: DiagnosisCounts, rates: Array, settings: TopicsSettings) -> Array | None:
+def _tallied(counted: Counted, baseline: Baseline, kind: Kind) -> Array:
+    """For each patient: the diseases that the model can use, all diagnoses, and all diseases."""
+
+    def tally(counts: DiagnosisCounts) -> Array:
+        usable, observed = baseline.table(counts, kind).observed, counts.observed
+        return np.column_stack([np.diff(usable.indptr), observed.sum(axis=1), np.diff(observed.indptr)])
+
+    return np.concatenate(counted.shards.map(tally))
+
+
+def _first_informative(counted: Counted, informative: Array) -> DiagnosisCounts:
+    rows = np.flatnonzero(informative)[:SAMPLE]
+    return counted.first(rows[-1] + 1).rows(rows)
+
+
+def _once(counted: Counted, rates: Array, settings: TopicsSettings) -> Array | None:
     """The rates for counting each disease once, where that is to be done."""
     if settings.count == "once":
         if settings.rates:
             raise InputError("--rates holds rates of days or encounters, so it cannot go with --count once.")
-        return presence_rates(counts, settings.min_cell)
+        return presence_rates(counted, settings.min_cell)
     if settings.count == "all" or settings.rates:
         return None
-    return rates_if_clearer(counts, rates, settings.min_cell, settings.seed)
+    return rates_if_clearer(counted, counted.first(SAMPLE), rates, settings.min_cell, settings.seed)
 
 
 def source_population(records: Records, settings: CohortSettings) -> Records:
@@ -133,11 +165,9 @@ def source_population(records: Records, settings: CohortSettings) -> Records:
 
 
 def with_local_rates(baseline: Baseline, source: Records, min_cell: int) -> Baseline:
-    unit, once = exposure_unit(source), baseline.once
-    counts = diagnosis_counts(
-        source.sample(_MOST_HELD) if once else source, baseline.grouping, unit, rows=once
-    )
-    rates = (presence_rates if once else fit_rates)(counts.only(baseline.variables), min_cell)
+    unit = exposure_unit(source)
+    counted = Counted.of(source, baseline.grouping, unit).only(baseline.variables)
+    rates = presence_rates(counted, min_cell) if baseline.once else fit_rates(counted.totals, min_cell)
     return replace(baseline, unit=unit, rates=rates)
 
 

@@ -8,7 +8,7 @@ from phenoloom.evaluate.cox import adjusted_hazards
 from phenoloom.evaluate.smallest_p import adjusted_smallest_p
 from phenoloom.evaluate.subgroups import Subgroups
 from phenoloom.evaluate.survival import log_rank, survival_from
-from phenoloom.features.counts import diagnosis_counts, is_undated
+from phenoloom.features.counts import Counted, is_undated
 from phenoloom.features.demographics import demographics
 from phenoloom.records.follow_up import as_duration
 from phenoloom.records.schema import DAY_ZERO, years_between
@@ -111,17 +111,15 @@ def add_study_survival(
 ) -> None:
     """The headline test, then the same for the rival model, and the paper's table of log-rank tests."""
     early = at_landmark(study.described, settings, after_start(model.landmark))
-    counts = diagnosis_counts(early, model.baseline.grouping, model.baseline.unit).only(
-        model.baseline.variables
-    )
-    before = model.shares(counts)
+    counted = Counted.of(early, model.baseline.grouping, model.baseline.unit)
+    before = np.concatenate(counted.shards.map(model.shares, "Scoring patients"))
     people = outcomes(early, before, found.centres)
     add_landmark_survival(draft, people)
     _caution_about_day_zero(draft, early, study.described.records)
     draft.facts["landmark"] = model.landmark
 
     if rival.centres is not None:
-        others = outcomes(early, rival.shares(counts), rival.centres)
+        others = outcomes(early, np.concatenate(counted.shards.map(rival.shares)), rival.centres)
         tests = [
             {
                 "model": each.topics.kind,

@@ -37,6 +37,12 @@ class Baseline:
         expected = FactoredRows(counts.exposure, self.rates)
         return (presence_table if self.once else CountTable.of)(counts.observed, expected)
 
+    def informative(self, counts: DiagnosisCounts, kind: Kind) -> tuple[CountTable, Array]:
+        """The table of the patients with something to go on, and their rows."""
+        table = self.table(counts, kind)
+        rows = np.flatnonzero(np.diff(table.observed.indptr))
+        return table.view(rows), rows
+
 
 @dataclass(frozen=True)
 class TopicModel:
@@ -47,11 +53,9 @@ class TopicModel:
 
     def shares(self, counts: DiagnosisCounts) -> Array:
         """Patients x topics. A patient with nothing to go on has NaN, and not the prior's shares."""
-        table = self.baseline.table(counts, self.topics.kind)
-        rows = np.flatnonzero(np.diff(table.observed.indptr))
-        shares = np.full((len(table), len(self.topics)), np.nan, np.float32)
-        if rows.size:
-            shares[rows] = shares_of(fold_in(table.view(rows), self.topics))
+        table, rows = self.baseline.informative(counts, self.topics.kind)
+        shares = np.full((counts.observed.shape[0], len(self.topics)), np.nan, np.float32)
+        shares[rows] = shares_of(fold_in(table, self.topics))
         return shares
 
     def score(self, records: Records) -> tuple[Array, Array]:

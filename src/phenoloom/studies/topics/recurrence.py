@@ -11,12 +11,11 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.seeds import keyed_uniform
 from phenoloom.settings.topics import TopicsSettings
-from phenoloom.studies.topics.cohort import Studied
+from phenoloom.studies.topics.cohort import SAMPLE, Studied
 from phenoloom.studies.topics.together import LEAST_Z, co_occurrence
 
 RECURS = 0.75
 _LEAST_HALF = 10
-_MOST_HALF = 15_000  # patients, which is plenty to show any topic that recurs
 
 
 def contrasts(weights: Array, probabilities: bool = False) -> Array:
@@ -40,14 +39,12 @@ def recurrence(ours: Array, first: Array, second: Array) -> Array:
 
 def add_recurrence(draft: Draft, study: Studied, topics: Topics, settings: TopicsSettings) -> str | None:
     """Returns the reason, if there is one, to call no subgroups of these topics stable."""
-    table, ours = (
-        study.baseline.table(study.counts, topics.kind),
-        contrasts(topics.weights, topics.kind == "lda"),
-    )
-    # Patients are in a random order, so the first are a sample.
-    rows, held_out = np.flatnonzero(study.training)[: 2 * _MOST_HALF], np.flatnonzero(~study.training)
-    draws = keyed_uniform(study.cohort.records.patients["key"].to_numpy()[rows], settings.seed, "halves")
-    halves = [table.view(half) for half in (rows[draws < np.median(draws)], rows[draws >= np.median(draws)])]
+    table = study.baseline.table(study.sample, topics.kind)
+    ours = contrasts(topics.weights, topics.kind == "lda")
+    draws = keyed_uniform(study.sample_patients()["key"].to_numpy(), settings.seed, "halves")
+    halves = [
+        table.view(np.flatnonzero(half)) for half in (draws < np.median(draws), draws >= np.median(draws))
+    ]
     columns: dict[str, Array] = {}
     recurs, doubt = np.zeros(len(topics), bool), "there are too few patients to check that the topics recur"
     with draft.part("The check that topics recur"):
@@ -60,9 +57,10 @@ def add_recurrence(draft: Draft, study: Studied, topics: Topics, settings: Topic
             if z < LEAST_Z:
                 recurs[:], doubt = False, "the topics' diseases meet in patients no more often than by chance"
         draft.metrics |= {"recurrence": mean, "stable_factors": int(recurs.sum())}
-    if held_out.size:
+    if study.held_out is not None and not study.training.all():
         with draft.part("The check in held-out patients"):
-            theirs = refitted(table.view(held_out[:_MOST_HALF]), topics, settings.seed, settings.starts)
+            held_out, _ = study.baseline.informative(study.held_out.first(SAMPLE // 2), topics.kind)
+            theirs = refitted(held_out, topics, settings.seed, settings.starts)
             columns["recurrence_held_out"] = recurrence(ours, ours, theirs)
     rounded = {name: each.round(3) for name, each in columns.items()}
     draft.table("topics", draft.tables["topics"].with_columns(**rounded, stable=recurs))

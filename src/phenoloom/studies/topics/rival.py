@@ -34,9 +34,8 @@ def add_rival(
 ) -> TopicModel:
     """Fit the other kind of model with as many topics and subgroups, and publish both side by side."""
     kind: Kind = "pdm" if model.topics.kind == "lda" else "lda"
-    # Patients are in a random order, so the first are a sample.
     rows = np.flatnonzero(study.training)[:MOST_COMPARED]
-    counts = study.counts.rows(rows)
+    counts = study.sample.rows(slice(MOST_COMPARED))
     table = study.baseline.table(counts, kind)
     topics = fit_topics(
         table, Topics.blank(kind, len(model.topics)), settings.seed, starts=settings.starts
@@ -64,7 +63,7 @@ def add_rival(
 
     mapped = np.sort(np.argsort(-study.baseline.prevalence, kind="stable")[:MOST_MAPPED])
     shuffled = _shuffled(
-        study.baseline.table(study.counts.rows(rows[:MOST_SHUFFLED]), "pdm"), mapped, settings.seed
+        study.baseline.table(study.sample.rows(slice(MOST_SHUFFLED)), "pdm"), mapped, settings.seed
     )
     made = map_shards(partial(_map, study, mapped, shuffled, settings.seed), both, local=True)
     draft.table("disease_map", pl.concat(places for places, _ in made))

@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from phenoloom.cohorts.cohort import Step, select
 from phenoloom.features.rate_table import as_table
-from phenoloom.models.topics.fitting import Fit, fit_topics
+from phenoloom.models.topics.fitting import Fit, fit_to_shards, fit_topics
 from phenoloom.models.topics.sweeps import Topics
 from phenoloom.models.topics.table import CountTable
 from phenoloom.records.store import Records
@@ -16,7 +14,7 @@ from phenoloom.runtime.progress import step
 from phenoloom.runtime.shards import one_blas_thread
 from phenoloom.settings.topics import TopicsSettings
 from phenoloom.studies.topics.choice import choose_topics
-from phenoloom.studies.topics.cohort import COUNTED, studied
+from phenoloom.studies.topics.cohort import COUNTED, Studied, studied
 from phenoloom.studies.topics.content import add_companions, add_posterior, add_topics
 from phenoloom.studies.topics.course import add_course
 from phenoloom.studies.topics.landmark import add_study_survival, landmark_years
@@ -42,16 +40,21 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
     draft.attrition(study.cohort.attrition)
     draft.table("rates", as_table(study.rates, baseline.variables, baseline.unit))
 
-    table = baseline.table(study.counts, settings.model).view(np.flatnonzero(study.training))
-    fit = _fit(draft, table, settings)
+    table = baseline.table(study.sample, settings.model)
+    fit = _fit(draft, study, table, settings)
     model = TopicModel(
         baseline, fit.topics, landmark=landmark_years(study.described.records, settings.landmark)
     )
-    shares = model.shares(study.counts)
+    shares = study.shares(model)
     add_topics(draft, model, shares)
     if settings.inference == "gibbs":
         step("Sampling the posterior")
         add_posterior(draft, table, fit, settings)
+        if len(table) < study.training.sum():
+            draft.warn(
+                f"The credible intervals come from a random {len(table):,} of the patients, and are wider than "
+                "those of all would be."
+            )
     if settings.include is not None:
         with draft.part("Comorbidities of the index disease"):
             add_companions(draft, model, shares, study.codes, settings.include)
@@ -65,7 +68,7 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
         found = add_found_subgroups(draft, model, shares, study.training, settings, doubt)
         model = replace(model, centres=found.centres)
     scores = model.frame(cohort.patients.select("patient_id"), shares)
-    describe_patients(draft, cohort, scores, shares, settings.seed, study.counts.observed.sum(axis=1))
+    describe_patients(draft, cohort, scores, shares, settings.seed, study.diagnoses)
 
     step("Comparing the PDM with LDA")
     rival = add_rival(draft, study, model, shares, settings)
@@ -81,7 +84,7 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
     return draft
 
 
-def _fit(draft: Draft, table: CountTable, settings: TopicsSettings) -> Fit:
+def _fit(draft: Draft, study: Studied, table: CountTable, settings: TopicsSettings) -> Fit:
     if settings.topics == "auto":
         step("Choosing the number of topics")
         count, evidence = choose_topics(table, settings.seed)
@@ -96,7 +99,17 @@ def _fit(draft: Draft, table: CountTable, settings: TopicsSettings) -> Fit:
         if count > len(table):
             raise InputError(f"--topics {count} is more than there are patients. Ask for fewer, or for auto.")
     step(f"Fitting {count} topics")
-    fit = fit_topics(table, Topics.blank(settings.model, count), settings.seed, starts=settings.starts)
+    fit = fit_to_all(study, table, count, settings)
     if not fit.converged:
         draft.warn("The topics were still moving when the fit stopped. Fewer topics usually settle.")
     return fit
+
+
+def fit_to_all(study: Studied, sample: CountTable, count: int, settings: TopicsSettings) -> Fit:
+    """The sample finds the topics, and then every training patient has their say in them."""
+    fit = fit_topics(sample, Topics.blank(settings.model, count), settings.seed, starts=settings.starts)
+    if len(sample) == study.training.sum():
+        return fit
+    baseline = study.baseline
+    tables = study.counted.shards.then(lambda counts: baseline.informative(counts, settings.model)[0])
+    return fit_to_shards(fit, tables)

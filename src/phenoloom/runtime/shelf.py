@@ -1,0 +1,65 @@
+"""What is made of each shard, kept on disk between passes, so that only the shards at work are in memory."""
+
+import operator
+import pickle
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Generic, TypeVar
+from uuid import uuid4
+
+from phenoloom.runtime.shards import map_shards, sum_shards
+from phenoloom.runtime.staging import PrivateFolder
+
+S = TypeVar("S")
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Shelf(Generic[T]):
+    """A list of values, each in a private temporary file. Workers read and write their own places in it."""
+
+    def __init__(self, places: int) -> None:
+        self._folder, self._places = PrivateFolder(), places
+
+    @staticmethod
+    def of(function: Callable[[S], R], shards: Iterable[S], label: str | None = None) -> "Shelf[R]":
+        numbered = list(enumerate(shards))
+        shelf = Shelf[R](len(numbered))
+        map_shards(lambda each: shelf.__setitem__(each[0], function(each[1])), numbered, label)
+        return shelf
+
+    def __len__(self) -> int:
+        return self._places
+
+    def _path(self, place: int) -> Path:
+        return self._folder.path / str(place)
+
+    def __getitem__(self, place: int) -> T:
+        with self._path(place).open("rb") as file:
+            value: T = pickle.load(file)
+        return value
+
+    def __setitem__(self, place: int, value: T) -> None:
+        # Whole or not at all: a task may run twice, and a worker may die in the middle of it.
+        partial = self._folder.path / uuid4().hex
+        with partial.open("wb") as file:
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        partial.replace(self._path(place))
+
+    def __iter__(self) -> Iterator[T]:
+        return (self[place] for place in range(len(self)))
+
+    def bytes(self) -> int:
+        return sum(self._path(place).stat().st_size for place in range(len(self)))
+
+    def map(self, function: Callable[[T], R], label: str | None = None) -> list[R]:
+        return map_shards(lambda place: function(self[place]), range(len(self)), label)
+
+    def sum(
+        self, function: Callable[[T], R], label: str | None = None, add: Callable[[R, R], R] = operator.add
+    ) -> R:
+        return sum_shards(lambda place: function(self[place]), range(len(self)), label, add=add)
+
+    def then(self, function: Callable[[T], R], label: str | None = None) -> "Shelf[R]":
+        """`map`, onto another shelf."""
+        return Shelf.of(lambda place: function(self[place]), range(len(self)), label)
