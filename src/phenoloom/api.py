@@ -101,7 +101,9 @@ def load(folder: Place) -> "Result":
 
 
 def _opened(result: "Result | Place") -> "Result":
-    return load(result) if isinstance(result, str | PathLike) else result
+    from phenoloom.studies.result import Result
+
+    return Result.load(Path(result), patients=False) if isinstance(result, str | PathLike) else result
 
 
 def apply(result: "Result | Place", data: Any, **options: Any) -> "Result":

@@ -5,11 +5,11 @@ import polars as pl
 import pytest
 
 import phenoloom as ph
-from phenoloom.cohorts.care import described
+from phenoloom.cohorts.care import care_days, described
 from phenoloom.cohorts.cohort import Cohort
 from phenoloom.cohorts.entry import by_earlier_events
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import IncidentDesign
+from phenoloom.cohorts.incident import IncidentDesign, Losses
 from phenoloom.cohorts.outcome_window import data_end
 from phenoloom.settings.cohort import CohortSettings
 from tests.extracts import read_with, written
@@ -56,7 +56,16 @@ def eligible(records, **options):
 
 def yearly(records, lead, **options):
     cohort = eligible(records, **options)
-    return described(cohort, DESIGN.yearly(cohort.patients, [lead], data_end(records)), DESIGN.window_days)
+    rows = DESIGN.yearly(cohort.patients, [lead], data_end(records))
+    losses = Losses.of(rows[:3]) + Losses.of(rows[3:])
+    return described(cohort.patients, cohort.gather(care_days), losses.weighted(rows), DESIGN.window_days)
+
+
+def case_control(records, leads):
+    cohort = eligible(records).with_columns(pl.lit("train").alias("split"))
+    care = cohort.gather(care_days)
+    rows = DESIGN.case_control(cohort.patients, care, leads, DESIGN.raking(cohort, seed=0), seed=0)
+    return described(cohort.patients, care, rows, DESIGN.window_days)
 
 
 def labels(rows):
@@ -98,8 +107,7 @@ def test_cohort_options_read_only_earlier_events(records):
 
 
 def test_a_case_is_seen_until_the_eve_of_onset_and_a_control_at_an_encounter(records):
-    cohort = eligible(records).with_columns(pl.lit("train").alias("split"))
-    rows = described(cohort, DESIGN.case_control(cohort, [0, 3], seed=0), DESIGN.window_days)
+    rows = case_control(records, [0, 3])
     assert rows.select("patient_id", "lead", "date", "label").sort("patient_id", "lead").rows() == [
         ("case", 0, date(2015, 3, 9), 1),
         ("case", 3, date(2012, 3, 9), 1),
@@ -108,8 +116,9 @@ def test_a_case_is_seen_until_the_eve_of_onset_and_a_control_at_an_encounter(rec
 
 
 def test_controls_index_dates_follow_the_cases():
-    cohort = eligible(ph.read(planted_onsets(800, seed=0))).with_columns(pl.lit("train").alias("split"))
-    rows = DESIGN.case_control(cohort, [0], seed=0).with_columns(year=pl.col("index_date").dt.year())
+    rows = case_control(ph.read(planted_onsets(800, seed=0)), [0]).with_columns(
+        year=pl.col("index_date").dt.year()
+    )
     cases, controls = (np.quantile(rows.filter(label=label)["year"], [0.25, 0.5, 0.75]) for label in (1, 0))
     assert np.abs(cases - controls).max() <= 1
 
@@ -119,5 +128,5 @@ def test_controls_index_dates_fall_in_busy_years_as_often_as_their_encounters_do
     days = pl.Series("start", [date(2013, 6, 1), *(date(2014, month, 1) for month in range(1, 10))])
     people = ids.with_columns(start_date=date(2010, 1, 1), end_date=date(2016, 1, 1))
     records = ph.read({"patients": people, "visits": ids.join(days.to_frame(), how="cross")})
-    rows = DESIGN.case_control(eligible(records).with_columns(pl.lit("train").alias("split")), [0], seed=0)
+    rows = case_control(records, [0])
     assert (rows["index_date"].dt.year() == 2014).mean() == pytest.approx(0.9, abs=0.05)

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
-from phenoloom.evaluate.baselines import Floor, ceiling_risk
+from phenoloom.evaluate.baselines import Ceiling, Floor
 from phenoloom.evaluate.calibration import Logistic, calibrate, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold, auc, auc_difference, average_precision
 from phenoloom.evaluate.intervals import Z
@@ -82,7 +82,7 @@ def test_no_risk_bin_holds_a_small_count(seed, size):
         assert not ((counts > 0) & (counts < 11)).any()
 
 
-def test_the_floor_learns_age_and_the_ceiling_an_interaction_from_training_labels_alone():
+def test_the_floor_learns_age_and_the_ceiling_an_interaction():
     random = np.random.default_rng(8)
     x, age = random.normal(size=(3000, 4)), random.uniform(30, 90, 3000)
     label = random.random(3000) < expit(2 * x[:, 0] * x[:, 1] + (age - 60) / 20)
@@ -90,6 +90,7 @@ def test_the_floor_learns_age_and_the_ceiling_an_interaction_from_training_label
     people = pl.DataFrame({"age": age, "sex": None})
     floor = Floor.from_json(Floor.fit(people[:2400], label[:2400]).to_json())
     assert 0.6 < roc_auc_score(label[2400:], floor.risk(people[2400:])) < 0.75
-    ceiling = ceiling_risk(np.column_stack([x, age]), label, train, keys, 0)
+    x = np.column_stack([x, age])
+    ceiling = Ceiling.fit(x[train], label[train], keys[train], 0).risk(x)
     assert roc_auc_score(label[2400:], ceiling[2400:]) > 0.77
-    assert np.array_equal(ceiling, ceiling_risk(np.column_stack([x, age]), label & train, train, keys, 0))
+    assert ceiling[2400:].mean() == pytest.approx(label[2400:].mean(), abs=0.04)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import phenoloom as ph
-from phenoloom.cohorts.care import described
+from phenoloom.cohorts.care import care_days, described
 from phenoloom.cohorts.incident import at_leads
 from phenoloom.cohorts.windows import Windows
 from phenoloom.features.plausible import Bounds
@@ -56,9 +56,10 @@ def features_at(cutoff, events, later=()):
     dates = pl.DataFrame({"date": [day(cutoff), *map(day, later)]}).with_columns(
         key=records.patients["key"].first()
     )
-    rows = described(records, at_leads(dates.cast({"key": pl.UInt64}), [0]), DAYS)
+    [shard] = records.shards()
+    rows = described(shard.patients, care_days(shard), at_leads(dates.cast({"key": pl.UInt64}), [0]), DAYS)
     with read_timelines(records, TimelineReader(Grouping("none"), Bounds({}), {}, terms)) as timelines:
-        values = dense(FEATURES.of_rows(records, timelines, rows))[0]
+        values = dense(FEATURES.of_rows(shard, rows, timelines))[0]
     found = {
         name: value for name, value in zip(FEATURES.columns["label"], values, strict=True) if value == value
     }

@@ -6,7 +6,7 @@ from scipy.special import expit
 from phenoloom.evaluate.discrimination import Outcomes
 from phenoloom.results.draft import Draft
 from phenoloom.settings.study import StudySettings
-from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction, public_auc, recalibrated
+from phenoloom.studies.parts.prediction import FLOOR, Predictor, add_prediction, public_auc, recalibration
 from phenoloom.studies.parts.prediction_report import prediction_findings, prediction_section
 
 
@@ -92,8 +92,8 @@ def test_recalibration_finds_a_planted_shift_and_declines_a_handful_of_cases():
     signal = random.normal(size=20_000)
     known = pl.DataFrame({"risk": expit(signal), "label": random.random(20_000) < expit(signal / 2 - 1)})
     draft = Draft("screen", StudySettings())
-    local = recalibrated(draft, known, known)["risk_recalibrated"]
+    local = recalibration(draft, known)(known)["risk_recalibrated"]
     assert draft.tables["recalibration"].row(0) == pytest.approx((-1, 0.5), abs=0.05)
     assert local.mean() == pytest.approx(known["label"].mean(), abs=1e-3)
-    assert recalibrated(draft, known, known.head(8)).columns == known.columns
+    assert recalibration(draft, known.head(8))(known).columns == known.columns
     assert draft.finish("apply", {}).warnings[0].startswith("Recalibration left out")

@@ -23,7 +23,9 @@ def perform(name: str, options: dict[str, Any]) -> int:
     if out is not None:
         protect_inputs(out, *inputs, *options.values())
     if name == "report":
-        api.load(inputs[0]).redraw(Path(inputs[0]))
+        from phenoloom.studies.result import Result
+
+        Result.load(Path(inputs[0]), patients=False).redraw(Path(inputs[0]))
         print(Path(inputs[0]) / "report.html")
     elif name == "init":
         print(api.init(inputs[0], **options))

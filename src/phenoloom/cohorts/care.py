@@ -1,13 +1,11 @@
 """The days on which patients had care, and how much of it lies in the window of each prediction."""
 
-from functools import partial
-
 import numpy as np
 import polars as pl
 
-from phenoloom.cohorts.windows import Windows, day_number, map_rows
+from phenoloom.cohorts.windows import Windows, day_number
 from phenoloom.records.schema import TABLES, TIME, years_between
-from phenoloom.records.store import Records, Shard
+from phenoloom.records.store import Shard
 
 NOTE_DAYS_APART = 31
 
@@ -22,9 +20,9 @@ def care_days(shard: Shard) -> pl.DataFrame:
     return keyed.group_by("key", "day").agg(pl.col("noted").any()).collect()
 
 
-def _care_in_windows(shard: Shard, rows: pl.DataFrame, days: int) -> pl.DataFrame:
+def _care_in_windows(care: pl.DataFrame, rows: pl.DataFrame, days: int) -> pl.DataFrame:
     windows = Windows.of(rows, days)
-    key, day, noted = (column.to_numpy() for column in care_days(shard))
+    key, day, noted = (column.to_numpy() for column in care)
     event, window = windows.holding(key, day, day)
     encounters = np.bincount(window, minlength=len(windows))
     note, window = event[noted[event]], window[noted[event]]
@@ -34,18 +32,13 @@ def _care_in_windows(shard: Shard, rows: pl.DataFrame, days: int) -> pl.DataFram
     return pl.DataFrame({"encounters": encounters, "notes": last - first >= NOTE_DAYS_APART})[windows.of_row]
 
 
-def described(records: Records, rows: pl.DataFrame, days: int) -> pl.DataFrame:
+def described(patients: pl.DataFrame, care: pl.DataFrame, rows: pl.DataFrame, days: int) -> pl.DataFrame:
     """The rows in the order of `key`, with patient_id, sex, race and the `age` on the index date.
 
-    Each also gets its window's `encounters` (days with any event), and whether it has enough `notes`.
+    From `care_days`, each also gets its window's `encounters`, and whether it has enough `notes`.
     """
     rows = rows.sort("key", "date", "lead", maintain_order=True)
-    care = map_rows(records, rows.select("key", "date"), partial(_care_in_windows, days=days))
-    people = records.patients.select(
-        "key", "patient_id", "birth", pl.col("^(sex|race|split)$").cast(pl.Categorical)
-    )
-    rows = rows.hstack(pl.concat(care).cast({"encounters": pl.Int32})).join(
-        people, on="key", maintain_order="left"
-    )
+    rows = rows.hstack(_care_in_windows(care, rows, days).cast({"encounters": pl.Int32}))
+    people = patients.select("key", "patient_id", "birth", "sex", "race", "^split$")
     age = years_between(pl.col("birth"), pl.col("index_date").cast(TIME))
-    return rows.with_columns(age=age).drop("birth")
+    return rows.join(people, on="key", maintain_order="left").with_columns(age=age).drop("birth")

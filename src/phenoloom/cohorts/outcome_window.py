@@ -36,24 +36,26 @@ class Window:
             return index.is_not_null()
         return days_from(index, pl.lit(end_of_data, TIME)) >= self.closes
 
-    def labels(self, rows: pl.DataFrame, index: pl.Expr, outcome: pl.Expr) -> pl.DataFrame:
-        """`label` and `weight` for rows that are free of the outcome when the window opens.
+    def settled(self, rows: pl.DataFrame, index: pl.Expr, outcome: pl.Expr) -> pl.DataFrame:
+        """For rows free of the outcome when the window opens: `label`, and the `day` it was settled, or they left.
 
         The rows hold `death` and `vital_end` from records that are not cut; `outcome` is the time of the
-        first outcome. Death without it is a 0. Someone lost earlier has no label and weighs nothing, and the
-        others weigh more in their place.
+        first outcome. Death without it is a 0. Someone lost earlier has no label.
         """
         onset, death, last = (days_from(index, at) for at in (outcome, pl.col("death"), pl.col("vital_end")))
         settled = pl.min_horizontal(onset, death, pl.lit(self.closes))
         known = (settled <= last).fill_null(False)
-        days = rows.select(
-            known=known,
+        return rows.select(
             day=pl.when(known).then(settled).otherwise(last.fill_null(0)),
             # A diagnosis made in a last illness is often coded some days after the death.
             label=pl.when(known).then((onset <= self.closes).fill_null(False)).cast(pl.Int8),
         )
-        return days.select(
-            "label", weight=censoring_weights(days["day"].to_numpy(), days["known"].to_numpy())
+
+    def labels(self, rows: pl.DataFrame, index: pl.Expr, outcome: pl.Expr) -> pl.DataFrame:
+        """`label` and `weight`. Someone who is lost weighs nothing, and the others weigh more in their place."""
+        day, label = self.settled(rows, index, outcome)
+        return pl.DataFrame(
+            {"label": label, "weight": censoring_weights(day.to_numpy(), label.is_not_null().to_numpy())}
         )
 
 
@@ -67,14 +69,14 @@ def is_followed(date: pl.Expr) -> pl.Expr:
     return alive & (days_from(date, pl.col("vital_end")) >= 0)
 
 
-def censoring_weights(day: Array, known: Array) -> Array:
+def censoring_weights(day: Array, known: Array, rows: Array | int = 1) -> Array:
     """1 / the Kaplan-Meier probability of not being lost before `day`, where the label is `known`; else 0.
 
     `day` is when the label became known, or the last day of follow-up. The weighted share of cases is then
-    the Aalen-Johansen cumulative incidence.
+    the Aalen-Johansen cumulative incidence. Each entry may stand for several `rows`.
     """
     days, at = np.unique(day, return_inverse=True)
-    lost, settled = (np.bincount(at, kind, len(days)) for kind in (~known, known))
+    lost, settled = (np.bincount(at, kind * rows, len(days)) for kind in (~known, known))
     exposed = (lost + settled)[::-1].cumsum()[::-1] - settled  # a day's outcomes precede its losses
     staying = np.r_[1, np.cumprod(1 - lost / np.maximum(exposed, 1))]
     return np.where(known, 1 / staying[at], 0.0)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -53,8 +52,12 @@ class Windows:
         )
 
 
-def _on_rows(task: tuple[Shard, pl.DataFrame], function: Callable[[Shard, pl.DataFrame], R]) -> R:
-    return function(*task)
+def by_shard(records: Records, rows: pl.DataFrame) -> list[tuple[Shard, pl.DataFrame]]:
+    """Each shard, and its patients' rows. These are in the order of `key`."""
+    shards = records.shards()
+    starts = rows["key"].search_sorted(pl.concat(shard.patients["key"].head(1) for shard in shards), "left")
+    bounds = [0, *starts.to_list()[1:], rows.height]
+    return [(shard, rows[bounds[at] : bounds[at + 1]]) for at, shard in enumerate(shards)]
 
 
 def map_rows(
@@ -63,9 +66,4 @@ def map_rows(
     function: Callable[[Shard, pl.DataFrame], R],
     label: str | None = None,
 ) -> list[R]:
-    """Apply a function to each shard and its patients' rows. Rows in the order of `key` stay in theirs."""
-    shards = records.shards()
-    starts = rows["key"].search_sorted(pl.concat(shard.patients["key"].head(1) for shard in shards), "left")
-    bounds = [0, *starts.to_list()[1:], rows.height]
-    tasks = [(shard, rows[bounds[at] : bounds[at + 1]]) for at, shard in enumerate(shards)]
-    return map_shards(partial(_on_rows, function=function), tasks, label)
+    return map_shards(lambda task: function(*task), by_shard(records, rows), label)

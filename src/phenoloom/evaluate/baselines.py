@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,40 +42,51 @@ class Floor:
         return cls(np.array(saved["knots"]), Logistic(np.array(saved["coefficients"])))
 
 
-def ceiling_risk(
-    x: Any, label: Array, train: Array, keys: Array, seed: int, weight: Array | None = None
-) -> Array:
-    """LightGBM's calibrated risk for every row of `x` (dense with NaN, or CSR), learned where `train` is set.
+@dataclass(frozen=True)
+class Ceiling:
+    """LightGBM's calibrated risk, from rows that are dense with NaN, or CSR. It is never saved."""
 
-    A model is fitted for each fold of the training patients, and stops early on the fold that it left out.
-    Training rows get that model's score, and other rows the mean of all. No tree leaves this function.
-    """
-    library = lightgbm()
-    weight = np.ones(len(label)) if weight is None else weight
-    fold = np.where(train, folds(keys, _FOLDS, seed, "ceiling"), -1)
-    rest, size = np.flatnonzero(~train), int(train.sum())
-    parameters = boosting_parameters(
+    boosters: list[Any]
+    calibration: Logistic
+
+    @classmethod
+    def fit(cls, x: Any, label: Array, keys: Array, seed: int, weight: Array | None = None) -> "Ceiling":
+        """A model for each fold of the patients stops early on the fold that it left out, and is calibrated there."""
+        library, parameters = lightgbm(), _parameters(seed, *x.shape)
+        weight = np.ones(len(label)) if weight is None else weight
+        fold = folds(keys, _FOLDS, seed, "ceiling")
+        score = np.zeros(len(label))
+
+        def fit(left_out: int) -> Any:
+            inside, outside = np.flatnonzero(fold != left_out), np.flatnonzero(fold == left_out)
+            fitted = library.Dataset(x[inside], label[inside], weight=weight[inside])
+            checked = fitted.create_valid(x[outside], label[outside], weight=weight[outside])
+            stop = library.early_stopping(20, verbose=False)
+            booster = library.train(parameters, fitted, 400, valid_sets=[checked], callbacks=[stop])
+            score[outside] = _score(x[outside], booster)
+            return booster
+
+        used = np.unique(fold).tolist()
+        boosters = map_shards(fit, used if len(used) > 1 else [], local=True)
+        return cls(boosters, calibrate(score, label, weight))
+
+    def risk(self, x: Any) -> Array:
+        """Of new rows, by the mean of the folds' scores."""
+        scores = map_shards(partial(_score, x), self.boosters if x.shape[0] else [], local=True)
+        return self.calibration.risk(sum(scores, np.zeros(x.shape[0])) / max(len(scores), 1))
+
+
+def _score(x: Any, booster: Any) -> Array:
+    return np.asarray(booster.predict(x, raw_score=True, num_threads=1))
+
+
+def _parameters(seed: int, size: int, columns: int) -> dict[str, Any]:
+    return boosting_parameters(
         seed,
         learning_rate=0.07 if size < 20_000 else 0.15,
         num_leaves=8 if size < 5_000 else 24,
         min_data_in_leaf=int(np.clip(size // 20, 5, 30)),
-        feature_fraction=max(0.3, min(1, 8 / x.shape[1])),
+        feature_fraction=max(0.3, min(1, 8 / columns)),
         lambda_l2=5,
         max_bin=63,
     )
-
-    def fit(left_out: int) -> tuple[Array, Array, Array]:
-        inside, outside = np.flatnonzero(train & (fold != left_out)), np.flatnonzero(fold == left_out)
-        fitted = library.Dataset(x[inside], label[inside], weight=weight[inside])
-        checked = fitted.create_valid(x[outside], label[outside], weight=weight[outside])
-        stop = library.early_stopping(20, verbose=False)
-        booster = library.train(parameters, fitted, 400, valid_sets=[checked], callbacks=[stop])
-        scores = booster.predict(x[np.r_[outside, rest]], raw_score=True, num_threads=1)
-        return outside, scores[: len(outside)], scores[len(outside) :]
-
-    used = np.unique(fold[train]).tolist()
-    score = np.zeros(len(label))
-    for outside, own, others in map_shards(fit, used if len(used) > 1 else [], local=True):
-        score[outside] = own
-        score[rest] += others / len(used)
-    return calibrate(score[train], label[train], weight[train]).risk(score)

@@ -1,16 +1,19 @@
 """Features of windows: distinct days with each variable and term cluster, and summaries of lab values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from scipy import sparse
 
-from phenoloom.cohorts.windows import Windows, map_rows
+from phenoloom.cohorts.windows import Windows, by_shard
 from phenoloom.features.timelines import Timelines
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.shards import map_shards
+from phenoloom.runtime.shelf import Shelf
 
 # `kind` is diagnosis, procedure, drug, lab, term, relative or cluster. `cluster` is a term's cluster variable.
 # `share` of the training patients had the variable; `mean` and `sd` are a measured lab's.
@@ -53,14 +56,27 @@ class WindowFeatures:
         tested = pl.when(kind="lab").then(pl.col("label") + " (days tested)").otherwise("label")
         return pl.concat([named.with_columns(label=tested, summary=pl.lit("days")), summaries]).drop("mean")
 
-    def of_rows(self, records: Records, timelines: Timelines, rows: pl.DataFrame) -> sparse.csr_array:
-        """Rows x features, for rows of `key` and `date` in the order of `key`."""
-        parts = map_rows(records, rows.select("key", "date"), partial(self._of_rows, timelines=timelines))
-        return sparse.vstack(parts, format="csr")
-
-    def _of_rows(self, shard: Shard, rows: pl.DataFrame, timelines: Timelines) -> sparse.csr_array:
+    def of_rows(self, shard: Shard, rows: pl.DataFrame, timelines: Timelines) -> sparse.csr_array:
+        """Rows x features, for a shard's rows of `key` and `date`."""
         matrix, of_row = self.of_windows(shard, rows, timelines)
         return matrix[of_row]
+
+    def of_sets(
+        self, records: Records, timelines: Timelines, sets: Sequence[pl.DataFrame]
+    ) -> list[Shelf[sparse.csr_array]]:
+        """For each set of rows in the order of `key`, its features in each shard. Shared windows are read once."""
+        every = pl.concat(rows.select("key", "date", set=number) for number, rows in enumerate(sets))
+        tasks = by_shard(records, every.sort("key", maintain_order=True))
+        shelves = [Shelf[sparse.csr_array](len(tasks)) for _ in sets]
+
+        def put(task: tuple[int, tuple[Shard, pl.DataFrame]]) -> None:
+            place, (shard, rows) = task
+            matrix, window = self.of_windows(shard, rows, timelines)
+            for number, shelf in enumerate(shelves):
+                shelf[place] = matrix[window[rows["set"].to_numpy() == number]]
+
+        map_shards(put, enumerate(tasks), "Features")
+        return shelves
 
     def of_windows(
         self, shard: Shard, rows: pl.DataFrame, timelines: Timelines

@@ -1,14 +1,18 @@
 """LightGBM, set to give the same trees on any number of cores."""
 
+from threading import Lock
 from types import ModuleType
 from typing import Any
 
 from phenoloom.runtime.errors import InputError
 
+_IMPORTING = Lock()  # A first import can fail where two threads make it at once.
+
 
 def lightgbm() -> ModuleType:
     try:
-        import lightgbm
+        with _IMPORTING:
+            import lightgbm
     except OSError as error:
         raise InputError(
             f"LightGBM cannot load ({error}). It needs the system's OpenMP library: libgomp1 on Debian and "

@@ -3,12 +3,12 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import TypeAlias
 
 import numpy as np
 
-from phenoloom.models.whitening import BLOCK_ROWS, Rows, paired_blocks, stored
+from phenoloom.models.whitening import BLOCK_ROWS, RowFile, Rows, paired_blocks, stored
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
@@ -17,6 +17,7 @@ Contrast: TypeAlias = Callable[[Array], list[tuple[Array, Array]]]
 
 _ROWS_PER_SOURCE = 50  # in the first sample; on fewer, FastICA fits the sample's noise
 _GROWTH = 4
+_BLOCKS_SENT = 8
 _SAMPLE_STEPS = 8
 _SAMPLE_TOLERANCE = 0.03  # a smaller change is lost in the sample's own error
 _MOMENTUM = 0.5
@@ -75,8 +76,15 @@ class Sample:
     rows: int
 
     def mean(self, total: Callable[[Array], Array]) -> Array:
+        store, held = self.store, not isinstance(self.store, RowFile)
         parts = paired_blocks(self.rows)
-        summed = sum_shards(lambda rows: total(self.store[rows]), parts, local=True, add=operator.iadd)
+
+        def add_up(run: slice) -> Array:
+            return reduce(operator.iadd, (total(store[rows]) for rows in parts[run]))
+
+        # A file's blocks may go to a cluster, where one alone is not worth the sending of its sum.
+        runs = blocks(len(parts), 1) if held else paired_blocks(len(parts), _BLOCKS_SENT)
+        summed = sum_shards(add_up, runs, local=held, add=operator.iadd)
         return np.asarray(np.divide(summed, self.rows, dtype=np.float64))
 
     @cached_property

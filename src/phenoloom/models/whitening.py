@@ -18,7 +18,7 @@ from phenoloom.runtime.kernels import kernel
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
 BLOCK_ROWS = 2048
-# A whitened matrix larger than this goes to a temporary file.
+# A whitened matrix larger than this goes to a temporary file, and work on such a matrix to any cluster.
 MEMORY_BYTES = 2**30
 # The weakest variance, as a share of the strongest, that each precision resolves.
 _RESOLUTION = {np.float32: 1e-4, np.float64: 1e-13}
@@ -73,9 +73,15 @@ def covariance(X: Any, mean: Array, precision: DTypeLike = np.float32, chosen: A
 
     # The product is columns x columns, so longer blocks spend less on handling it.
     parts = paired_blocks(count, max(BLOCK_ROWS, X.shape[1] // 2))
-    total: Array = sum_shards(scatter, parts, "Covariance", local=True, add=operator.iadd)
+    total: Array = sum_shards(
+        scatter, parts, "Covariance", local=_is_small((count, X.shape[1])), add=operator.iadd
+    )
     total /= count
     return total
+
+
+def _is_small(shape: tuple[int, int]) -> bool:
+    return 4 * shape[0] * shape[1] <= MEMORY_BYTES
 
 
 def _is_sparse(X: Any) -> bool:
@@ -88,16 +94,15 @@ def _is_wide_and_sparse(X: Any) -> bool:
 
 def _sparse_covariance(X: Any, mean: Array, precision: DTypeLike) -> Array:
     """From the pairs of non-zero cells in each row, in double precision, as the mean goes only afterwards."""
-    matrix = np.empty((X.shape[1], X.shape[1]), precision)
 
-    def fill(columns: slice) -> None:
+    def block(columns: slice) -> Array:
         sums = np.zeros((columns.stop - columns.start, X.shape[1]))
         _add_products(X.indptr, X.indices, X.data, columns.start, sums)
         with np.errstate(over="ignore"):  # `_decompose` looks for overflow
-            matrix[columns] = sums / X.shape[0] - np.outer(mean[columns], mean)
+            return np.asarray(sums / X.shape[0] - np.outer(mean[columns], mean), precision)
 
-    map_shards(fill, blocks(X.shape[1], _CACHED_COLUMNS), "Covariance", local=True)
-    return matrix
+    parts = blocks(X.shape[1], _CACHED_COLUMNS)
+    return np.vstack(map_shards(block, parts, "Covariance", local=_is_small(X.shape)))
 
 
 @kernel
@@ -188,7 +193,7 @@ def stored(shape: tuple[int, int], block: Callable[[slice], Array], label: str |
     """A float32 matrix made block by block: in memory, or in a temporary file where it is large."""
     store: Rows
     with ExitStack() as stack:
-        if 4 * shape[0] * shape[1] > MEMORY_BYTES:
+        if not _is_small(shape):
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="phenoloom-"))
             store = RowFile(Path(folder, "whitened"), shape)
             store.path.touch()
@@ -198,5 +203,5 @@ def stored(shape: tuple[int, int], block: Callable[[slice], Array], label: str |
         def fill(rows: slice) -> None:
             store[rows] = block(rows)
 
-        map_shards(fill, blocks(shape[0], BLOCK_ROWS), label, local=True)
+        map_shards(fill, blocks(shape[0], BLOCK_ROWS), label, local=_is_small(shape))
         yield store

@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from phenoloom.records.shard_file import ENTRY
+
 
 class Spill:
     """Each batch is one Arrow file, sorted by `key`, so that a run of keys is one slice of every file."""
@@ -17,6 +19,7 @@ class Spill:
         self.files: dict[str, list[Path]] = defaultdict(list)
         self.rows: Counter[str] = Counter()
         self.filled: dict[str, set[str]] = defaultdict(set)  # the columns that hold any value
+        self._entries: dict[Path, pl.Series] = {}  # for a file that numbered its codes in its own way
 
     def add(self, table: str, events: pl.DataFrame) -> None:
         """Keep a batch, which is in the order of its `key`."""
@@ -31,11 +34,21 @@ class Spill:
         self.rows[table] += events.height
         self.filled[table].update(column.name for column in events if column.count())
 
+    def absorb(self, other: "Spill", entries: pl.Series | None) -> None:
+        """Take over another's files. `entries` says what each ENTRY in them is here."""
+        for table, paths in other.files.items():
+            self.files[table] += paths
+            self.filled[table] |= other.filled[table]
+            self._entries |= {} if entries is None else dict.fromkeys(paths, entries)
+        self.rows += other.rows
+
     def read(self, table: str, first: int, last: int) -> pl.DataFrame:
         """The events whose key lies from `first` to `last`."""
-        return pl.concat(
-            [_slice(path, first, last) for path in self.files[table]], how="diagonal", rechunk=True
-        )
+        parts = []
+        for path in self.files[table]:
+            events, entries = _slice(path, first, last), self._entries.get(path)
+            parts.append(events if entries is None else events.with_columns(entries.gather(events[ENTRY])))
+        return pl.concat(parts, how="diagonal", rechunk=True)
 
 
 def _slice(path: Path, first: int, last: int) -> pl.DataFrame:

@@ -62,7 +62,7 @@ def write_shards(
         digest = b"".join(table.encode() + content_digest(events) for table, events in tables.items())
         return part, digest, noticed
 
-    done, digests, tallies = zip(*map_shards(write, parts, "Writing the store", local=True), strict=True)
+    done, digests, tallies = zip(*map_shards(write, parts, "Writing the store"), strict=True)
     patients = pl.concat(done)
     if (
         kind == "calendar"

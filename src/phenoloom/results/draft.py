@@ -12,7 +12,9 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.disclosure import Counts, attrition_table, count_text, hide_small
 from phenoloom.results.formats import plain, with_plain_types
 from phenoloom.results.model import SavedModel
+from phenoloom.results.patients import PatientTables
 from phenoloom.runtime.errors import Unsupported
+from phenoloom.runtime.frames import Frames
 from phenoloom.runtime.version import __version__
 from phenoloom.settings.study import DisclosureSettings
 from phenoloom.settings.study_file import recorded
@@ -54,7 +56,7 @@ class Draft:
         self.facts: dict[str, Any] = {}
         self.names: dict[str, Mapping[int, str]] = {}
         # Patient-level frames, by file name under patients/.
-        self.patients: dict[str, pl.DataFrame] = {}
+        self.patients: dict[str, pl.DataFrame | Frames] = {}
         self._warnings: list[str] = []
         self._left_out: dict[str, str] = {}
 
@@ -117,4 +119,4 @@ class Draft:
             "left_out": self._left_out,
             "facts": self.facts,
         }
-        return ResultData(plain(summary), self.tables, self.names, self.model, self.patients)
+        return ResultData(plain(summary), self.tables, self.names, self.model, PatientTables(self.patients))

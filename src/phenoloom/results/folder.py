@@ -13,6 +13,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.draft import RESULT_FORMAT
 from phenoloom.results.formats import column_types, damaged, read_csv, read_json, write_csv, write_json
 from phenoloom.results.model import read_model, write_model
+from phenoloom.results.patients import parts, write_parts
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.commands import COMMANDS
 from phenoloom.settings.study_file import read_toml, study_text
@@ -61,10 +62,9 @@ def write_folder(result: ResultData, folder: Path) -> None:
         (folder / "names.toml").write_text(_names_text(result.names), encoding="utf-8")
     if result.model is not None:
         write_model(result.model, folder / "model")
-    for name, table in result.patients.items():
+    for name in result.patients:
         (folder / "patients").mkdir(exist_ok=True)
-        with (folder / "patients" / f"{name}.parquet").open("wb") as file:
-            table.write_parquet(file)
+        write_parts(parts(result.patients, name), folder / "patients" / f"{name}.parquet")
 
 
 def _digest(folder: Path, summary: Mapping[str, Any]) -> str:
@@ -80,7 +80,7 @@ def is_edited(folder: Path) -> bool:
     return bool(summary.pop("sha256", None) != _digest(folder, summary))
 
 
-def read_folder(folder: Path) -> ResultData:
+def read_folder(folder: Path, patients: bool = True) -> ResultData:
     path = folder / "summary.json"
     if not path.is_file():
         raise InputError(f"{folder} is not a result: it has no summary.json. Name the folder that -o named.")
@@ -101,7 +101,7 @@ def read_folder(folder: Path) -> ResultData:
         tables,
         _read_names(folder / "names.toml"),
         read_model(folder / "model") if (folder / "model").is_dir() else None,
-        {file.stem: _read_patients(file) for file in sorted(folder.glob("patients/*.parquet"))},
+        {file.stem: _read_patients(file) for file in sorted(folder.glob("patients/*.parquet")) if patients},
     )
 
 

@@ -151,6 +151,14 @@ def _on_threads(function: Callable[[T], R], items: list[T], count: int) -> Itera
         raise
 
 
+def each_shard(
+    function: Callable[[T], R], shards: Iterable[T], label: str | None = None, *, local: bool = False
+) -> Iterator[R]:
+    """`map_shards`, a result at a time."""
+    items = list(shards)
+    return iter(track(_results(function, items, local), label, len(items)))
+
+
 def map_shards(
     function: Callable[[T], R], shards: Iterable[T], label: str | None = None, *, local: bool = False
 ) -> list[R]:
@@ -159,8 +167,7 @@ def map_shards(
     `local` keeps the work on this machine's threads. Use it for blocks of an array in memory, restarts and
     resamples: a Dask round costs more than they do, and a task that writes to a shared array needs it.
     """
-    items = list(shards)
-    return list(track(_results(function, items, local), label, len(items)))
+    return list(each_shard(function, shards, label, local=local))
 
 
 def sum_shards(
@@ -172,8 +179,7 @@ def sum_shards(
     add: Callable[[R, R], R] = operator.add,
 ) -> R:
     """Add up a function's results in the shards' order, holding only a few of them at a time."""
-    items = list(shards)
-    return reduce(add, track(_results(function, items, local), label, len(items)))
+    return reduce(add, each_shard(function, shards, label, local=local))
 
 
 def blocks(rows: int, size: int) -> list[slice]:

@@ -23,10 +23,16 @@ class Shelf(Generic[T]):
 
     @staticmethod
     def of(function: Callable[[S], R], shards: Iterable[S], label: str | None = None) -> "Shelf[R]":
-        numbered = list(enumerate(shards))
-        shelf = Shelf[R](len(numbered))
-        map_shards(lambda each: shelf.__setitem__(each[0], function(each[1])), numbered, label)
+        shelf = Shelf[R](len(items := list(shards)))
+        shelf._fill(lambda shard: (function(shard), None), items, label)
         return shelf
+
+    def _fill(self, function: Callable[[S], tuple[T, R]], shards: list[S], label: str | None) -> list[R]:
+        def put(numbered: tuple[int, S]) -> R:
+            self[numbered[0]], other = function(numbered[1])
+            return other
+
+        return map_shards(put, enumerate(shards), label)
 
     def __len__(self) -> int:
         return self._places
@@ -34,16 +40,21 @@ class Shelf(Generic[T]):
     def _path(self, place: int) -> Path:
         return self._folder.path / str(place)
 
-    def __getitem__(self, place: int) -> T:
-        with self._path(place).open("rb") as file:
+    def _read(self, path: Path) -> T:
+        with path.open("rb") as file:
             value: T = pickle.load(file)
         return value
 
+    def _write(self, path: Path, value: T) -> None:
+        with path.open("wb") as file:
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+
+    def __getitem__(self, place: int) -> T:
+        return self._read(self._path(place))
+
     def __setitem__(self, place: int, value: T) -> None:
         # Whole or not at all: a task may run twice, and a worker may die in the middle of it.
-        partial = self._folder.path / uuid4().hex
-        with partial.open("wb") as file:
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+        self._write(partial := self._folder.path / uuid4().hex, value)
         partial.replace(self._path(place))
 
     def __iter__(self) -> Iterator[T]:

@@ -43,6 +43,11 @@ def picked(rows: pl.DataFrame, chosen: dict[str, int], first_row: int) -> pl.Dat
     return pl.DataFrame([*(rows.to_series(at).alias(name) for name, at in chosen.items()), numbers])
 
 
+def _row_groups(file: DataFile, count: int) -> list[int] | None:
+    """A span of the file stands for that share of its row groups."""
+    return file.span and list(range(*(count * place // file.path.stat().st_size for place in file.span)))
+
+
 def parquet_batches(file: DataFile, choose: Choose) -> Iterator[pl.DataFrame]:
     import pyarrow.parquet as pq
 
@@ -55,7 +60,7 @@ def parquet_batches(file: DataFile, choose: Choose) -> Iterator[pl.DataFrame]:
             places = {name: at for at, name in enumerate(chosen)}
             yield picked(pl.DataFrame(parquet.schema_arrow.empty_table().select(columns)), places, 1)
             first_row = 1
-            for batch in parquet.iter_batches(BATCH_ROWS, columns=columns):
+            for batch in parquet.iter_batches(BATCH_ROWS, _row_groups(file, parquet.num_row_groups), columns):
                 yield picked(pl.DataFrame(batch), places, first_row)
                 first_row += batch.num_rows
     except (pa.ArrowException, OSError, pl.exceptions.PolarsError) as error:

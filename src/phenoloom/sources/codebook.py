@@ -9,6 +9,7 @@ import polars as pl
 from phenoloom.records.schema import LABELS
 from phenoloom.records.shard_file import ENTRY
 from phenoloom.records.writer import Tally
+from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources import limits
@@ -36,8 +37,8 @@ class Codebook:
         self._seen: dict[str, pl.DataFrame] = {}  # parts as written, label, rows
         self._fates: dict[str, pl.DataFrame] = {}  # for each row of those: its entry, and its conversion
 
-    def numbered(self, table: str, events: pl.DataFrame) -> pl.DataFrame:
-        """A batch with the number of its ENTRY in place of each row's code, system, unit and label."""
+    def numbered(self, table: str, events: pl.DataFrame, times: Array | None = None) -> pl.DataFrame:
+        """A batch with its ENTRY in place of each row's code, system, unit and label. A row may count many `times`."""
         if table not in _PARTS:
             return events
         columns = [*_PARTS[table], "label"]
@@ -61,11 +62,17 @@ class Codebook:
                 )
             entries = look_up()
         if len(entries):
-            rows = pl.Series(np.bincount(entries.to_numpy(), minlength=seen.height))
+            rows = pl.Series(np.bincount(entries.to_numpy(), times, seen.height).astype(np.int64))
             self._seen[table] = seen.with_columns(
                 rows=rows + seen.get_column("rows", default=rows * 0).fill_null(0)
             )
         return events.drop(columns, strict=False).with_columns(entries)
+
+    def absorb(self, table: str, other: "Codebook") -> pl.Series | None:
+        """Count in another's codes, and return the ENTRY here of each of its own."""
+        if (seen := other._seen.get(table)) is None:
+            return None
+        return self.numbered(table, seen.drop("rows"), seen["rows"].to_numpy())[ENTRY]
 
     def settle(self, places: Mapping[str, str], names: Iterable[pl.DataFrame]) -> pl.DataFrame:
         """Decide every code, and return their labels. `names` are rows of the code_names table."""

@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
+from phenoloom.runtime.errors import InputError
 from phenoloom.sources import limits
 from phenoloom.sources.archives import unpacking
 from phenoloom.sources.decoding import decoding, encoding_of, not_text
@@ -27,9 +28,13 @@ class Block(NamedTuple):
 def parsed(file: DataFile, dialect: Dialect, places: list[int]) -> Iterator[Block]:
     """At least one block, so that a file without rows has its columns."""
     parser = _Parser(dialect, places)
+    if file.span and file.span[0]:
+        parser.lines = dialect.header_lines
     try:
         with decoding(file), unpacking(file.name):
             finished = dialect.encoding in (None, "utf_8") and (yield from _by_lines(file, parser))
+            if file.span and not finished:
+                raise InputError(f"{file} cannot be read in pieces.")
             if not finished:
                 yield from _by_rows(file, parser)
     except pa.ArrowInvalid as error:
@@ -83,7 +88,7 @@ class _Parser:
 
 def _by_lines(file: DataFile, parser: _Parser) -> Generator[Block, None, bool]:
     """For as long as each line is a row, which is twice as fast. True if that holds to the end."""
-    with io.BufferedReader(file.open()) as stream:  # type: ignore[type-var]
+    with io.BufferedReader(_wanted_bytes(file)) as stream:
         size = 0
         while text := stream.read(limits.LINE_BYTES):
             rest = stream.readline(limits.LINE_BYTES)
@@ -106,6 +111,15 @@ def _by_lines(file: DataFile, parser: _Parser) -> Generator[Block, None, bool]:
             parser.lines += lines - 1
             yield Block(cells.head(-1), ragged, quoted=b'"' in text or b"'" in text)
     return True
+
+
+def _wanted_bytes(file: DataFile) -> Any:
+    if file.span is None:
+        return file.open()
+    start, stop = file.span
+    with file.path.open("rb") as stream:
+        stream.seek(start)
+        return io.BytesIO(stream.read(stop - start))
 
 
 def _line_count(text: bytes) -> int:

@@ -40,6 +40,7 @@ class DataFile:
     locate: Callable[[], Path]
     sheet: str | None = None
     small: Callable[[], bytes] | None = field(default=None, kw_only=True)  # see archives.Member
+    span: tuple[int, int] | None = field(default=None, kw_only=True)  # the bytes whose rows alone are wanted
 
     @classmethod
     def at(cls, path: Path, name: str | None = None) -> "DataFile":

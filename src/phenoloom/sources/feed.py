@@ -1,11 +1,12 @@
 """What a format's reader hands over: batches of rows in the columns of the plain layout."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from phenoloom.records.schema import RowCount, TimeKind
+from phenoloom.sources.extract import DataFile
 
 # Columns that any batch may carry beside its table's own. A reason quotes no value from the data.
 FILE = "#file"  # where the row came from, for messages
@@ -62,6 +63,28 @@ SUBJECT = {
     "notes": "text",
     "terms": "term",
 }
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Batches in which no row depends on another, so that `read` can be given any part of the files."""
+
+    files: Sequence[DataFile]
+    read: Callable[[Sequence[DataFile]], Iterable[pl.DataFrame]]
+    together: Iterable[pl.DataFrame] | None = None  # a quicker way to all of them
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return iter(self.read(self.files) if self.together is None else self.together)
+
+
+def changed(
+    batches: Iterable[pl.DataFrame], change: Callable[[pl.DataFrame], pl.DataFrame]
+) -> Iterable[pl.DataFrame]:
+    """By a function that takes each row alone."""
+    if not isinstance(batches, Batches):
+        return map(change, batches)
+    read = batches.read
+    return Batches(batches.files, lambda files: map(change, read(files)))
 
 
 @dataclass(frozen=True)

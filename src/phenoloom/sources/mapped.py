@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from phenoloom.sources.feed import (
     REJECT,
     ROW,
     SUBJECT,
+    Batches,
     Dataset,
     Feed,
 )
@@ -94,16 +95,22 @@ def _files(extract: Extract, section: Section, mapping: str) -> list[DataFile]:
 def _feed(section: Section, source: _Source, place: int) -> Feed:
     fields, selection = section.fields, section.rows
 
-    def batches() -> Iterator[pl.DataFrame]:
+    settings = source.settings
+
+    def batches(source: _Source, place: int) -> Iterator[pl.DataFrame]:
         wide = max(1, *(len(field.wide) for field in fields.values()))
         for rows in source.batches(place):
             for part in rows.iter_slices(max(1, BATCH_ROWS // wide)):
-                yield _mapped(part, section, source.settings)
+                yield _mapped(part, section, settings)
 
+    def apart(files: Sequence[DataFile]) -> Iterator[pl.DataFrame]:
+        return batches(_Source(list(files), [section], settings), 0)
+
+    together = batches(source, place)
     return Feed(
         section.table,
         files_name(source.files),
-        _distinct(batches()) if selection.distinct else batches(),
+        _distinct(together) if selection.distinct else Batches(source.files, apart, together),
         origins={name: field.column[0] for name, field in fields.items() if len(field.column) == 1},
         units={name: field.unit for name, field in fields.items() if field.unit},
         formats={name: field.format for name, field in fields.items() if field.format},

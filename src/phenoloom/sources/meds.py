@@ -1,7 +1,7 @@
 """The Medical Event Data Standard: Parquet files of subject, time, code and value."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -12,7 +12,7 @@ from phenoloom.sources import limits
 from phenoloom.sources.cells import as_text
 from phenoloom.sources.dates import parse_times
 from phenoloom.sources.extract import PARQUET, DataFile, Extract
-from phenoloom.sources.feed import FILE, OMIT, ROW, Dataset, Feed
+from phenoloom.sources.feed import FILE, OMIT, ROW, Batches, Dataset, Feed
 from phenoloom.sources.meds_codes import Meaning, meaning_of
 from phenoloom.sources.spelling import Spelling
 from phenoloom.sources.tables import files_name, header_of, read_table
@@ -69,7 +69,10 @@ def dataset(extract: Extract, settings: ReadSettings) -> Dataset:
     codes = _codebook(files, _metadata(extract, settings), settings)
     meds = _Reader(files, settings, codes)
     kinds = set(codes["kind"])
-    tables = [("patients", meds.subjects()), ("patients", meds.facts())]
+    tables: list[tuple[str, Iterable[pl.DataFrame]]] = [
+        ("patients", meds.subjects()),
+        ("patients", meds.facts()),
+    ]
     tables += [("visits", meds.visits())] if "start" in kinds else []
     tables += [(table, meds.events(table)) for table in _FIELDS if table in kinds]
     feeds = [Feed(table, files_name(files), batches) for table, batches in tables]
@@ -142,8 +145,12 @@ class _Reader:
             )
             yield rows.with_columns(cells).select(FILE, ROW, patient_id="subject_id", **fields)
 
-    def events(self, table: str) -> Iterator[pl.DataFrame]:
-        return self._rows([table], {"date": pl.col("time"), "visit_id": _VISIT, **_FIELDS[table]})
+    def events(self, table: str) -> Batches:
+        fields, blank = (
+            {"date": pl.col("time"), "visit_id": _VISIT, **_FIELDS[table]},
+            replace(self, files=[]),
+        )
+        return Batches(self.files, lambda files: replace(blank, files=list(files))._rows([table], fields))
 
     def subjects(self) -> Iterator[pl.DataFrame]:
         for rows in read_table(self.files, [], self.settings, required=["subject_id"]):

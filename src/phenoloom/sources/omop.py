@@ -8,7 +8,7 @@ import polars as pl
 from phenoloom.records.schema import RowCount
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.extract import Extract
-from phenoloom.sources.feed import NOTICE, OMIT, REJECT, Dataset, Feed
+from phenoloom.sources.feed import NOTICE, OMIT, REJECT, Dataset, Feed, changed
 from phenoloom.sources.omop_concepts import (
     ICD_VOCABULARIES,
     Concepts,
@@ -233,7 +233,7 @@ class _Reader:
         codes = codebook(codes, prefix, table, self.concepts, declared)
         fields = {name: pl.col(name) for name in columns} | {NOTICE: _unmapped(prefix)}
         return [
-            replace(feed, batches=(_with_codes(rows, codes, columns) for rows in feed.batches))
+            replace(feed, batches=changed(feed.batches, lambda rows: _with_codes(rows, codes, columns)))
             for feed in self.events(table, source, time, fields)
         ]
 

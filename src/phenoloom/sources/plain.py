@@ -13,7 +13,7 @@ from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.settings.reading import ReadSettings
 from phenoloom.sources.binary_tables import BATCH_ROWS, picked
 from phenoloom.sources.extract import DataFile, Extract, squashed
-from phenoloom.sources.feed import BOOKKEEPING, CODE_NAMES, COLUMNS, SUBJECT, Dataset, Feed
+from phenoloom.sources.feed import BOOKKEEPING, CODE_NAMES, COLUMNS, SUBJECT, Batches, Dataset, Feed, changed
 from phenoloom.sources.header import choose_columns
 from phenoloom.sources.tables import files_name, header_of, read_table, tidied
 
@@ -57,8 +57,10 @@ def dataset(extract: Extract, settings: ReadSettings, time_kind: TimeKind = "cal
     tables = tables_in(extract, settings)
     feeds = []
     for table, files in tables.items():
-        batches = read_table(files, COLUMNS[table], settings, required=REQUIRED[table], others=True)
-        feeds.append(_feed(table, files_name(files), batches))
+        rows = partial(
+            read_table, columns=COLUMNS[table], settings=settings, required=REQUIRED[table], others=True
+        )
+        feeds.append(_feed(table, files_name(files), Batches(files, rows)))
     read = {file.name for files in tables.values() for file in files}
     unread = [
         RowCount(table, "file with a name like this table's, which was not read", count)
@@ -105,7 +107,7 @@ def as_polars(frame: Any, name: str) -> pl.DataFrame:
 
 
 def _feed(table: str, name: str, batches: Iterable[pl.DataFrame]) -> Feed:
-    return Feed(table, name, (_own_columns(table, name, rows) for rows in batches))
+    return Feed(table, name, changed(batches, partial(_own_columns, table, name)))
 
 
 def _own_columns(table: str, name: str, rows: pl.DataFrame) -> pl.DataFrame:

@@ -38,6 +38,10 @@ class Roster:
         if rows.height:
             self._runs.append(_Run(rows))
 
+    def meet(self, ids: pl.Series) -> None:
+        """Add those that are new."""
+        self.add(ids.filter(self.keys(ids).is_null()).drop_nulls().unique())
+
     def keys(self, ids: pl.Series) -> pl.Series:
         """Null for an id that is not listed."""
         found = [run.keys(ids) for run in self._runs] or [pl.Series("key", dtype=pl.UInt64).clear(len(ids))]

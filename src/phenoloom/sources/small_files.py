@@ -40,7 +40,12 @@ class Bundle(DataFile):
 
 def _lines(file: DataFile) -> list[bytes]:
     """A small, plain file's lines; else none."""
-    if file.suffix not in TEXT or file.gzipped or (not file.small and file.path.stat().st_size > SMALL_BYTES):
+    if (
+        file.suffix not in TEXT
+        or file.gzipped
+        or file.span
+        or (not file.small and file.path.stat().st_size > SMALL_BYTES)
+    ):
         return []
     text = (file.small or file.path.read_bytes)()
     return text.splitlines() if text.isascii() and b'"' not in text and b"\0" not in text else []

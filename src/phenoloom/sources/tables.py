@@ -21,7 +21,7 @@ from phenoloom.sources.cells import as_text, without
 from phenoloom.sources.databases import DatabaseTable
 from phenoloom.sources.dialects import dialect_of
 from phenoloom.sources.extract import PARQUET, STATISTICAL, TEXT, WORKBOOKS, DataFile, existing
-from phenoloom.sources.feed import BOOKKEEPING, FILE, REJECT, ROW, SEMICOLONS, Feed
+from phenoloom.sources.feed import BOOKKEEPING, FILE, REJECT, ROW, SEMICOLONS, Batches, Feed
 from phenoloom.sources.header import choose_columns
 from phenoloom.sources.small_files import Bundle, bundled
 from phenoloom.sources.text_tables import text_batches
@@ -163,8 +163,8 @@ def table_feed(
         root for field in fields.values() if isinstance(field, pl.Expr) for root in field.meta.root_names()
     }
 
-    def batches() -> Iterator[pl.DataFrame]:
-        for rows in read_table(files, columns, settings, required=[c for c in columns if c not in optional]):
+    def batches(some: Sequence[DataFile]) -> Iterator[pl.DataFrame]:
+        for rows in read_table(some, columns, settings, required=[c for c in columns if c not in optional]):
             rows = rows.with_columns(
                 pl.lit(None, pl.String).alias(c) for c in columns if c not in rows.columns
             )
@@ -177,7 +177,7 @@ def table_feed(
 
     roots = {name: set(field.meta.root_names()) for name, field in expressions.items()}
     origins = {name: min(sources) for name, sources in roots.items() if len(sources) == 1}
-    return Feed(table, files_name(files), batches(), origins)
+    return Feed(table, files_name(files), Batches(files, batches), origins)
 
 
 def files_name(files: Sequence[DataFile]) -> str:

@@ -32,9 +32,9 @@ class Result(ResultData):
         return cls(data.summary, data.tables, data.names, data.model, data.patients, studies or {})
 
     @classmethod
-    def load(cls, folder: Path) -> "Result":
-        data = read_folder(folder)
-        studies = {name: cls.load(folder / name) for name in STUDIES if (folder / name).is_dir()}
+    def load(cls, folder: Path, patients: bool = True) -> "Result":
+        data = read_folder(folder, patients)
+        studies = {name: cls.load(folder / name, patients) for name in STUDIES if (folder / name).is_dir()}
         return replace(cls.of(data, studies), folder=folder.resolve())
 
     @contextmanager

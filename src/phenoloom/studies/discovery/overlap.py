@@ -14,6 +14,7 @@ from phenoloom.evaluate.matching import correlations
 from phenoloom.features.demographics import age_sex_terms, demographics
 from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
+from phenoloom.results.patients import parts
 from phenoloom.runtime.arrays import Array
 
 _FEWEST_PATIENTS = 30
@@ -26,11 +27,9 @@ _SCHEMA = pl.Schema({
 })  # fmt: skip
 
 
-def _patterns(result: ResultData) -> pl.DataFrame | None:
-    """One row for each patient, and a column such as `factor 3`, `subgroup 2` or `risk 0` for each pattern."""
-    scores = result.scores
-    if scores is None:
-        return None
+def _patterns(result: ResultData, people: pl.DataFrame) -> pl.DataFrame:
+    """One row for each of them, and a column such as `factor 3`, `subgroup 2` or `risk 0` for each pattern."""
+    scores = pl.concat(part.filter(among(people)) for part in parts(result.patients, "scores"))
     if "lead" in scores.columns:
         scores = scores.filter(pl.col("lead") == pl.col("lead").min())
     columns = [
@@ -43,8 +42,6 @@ def _patterns(result: ResultData) -> pl.DataFrame | None:
         columns += [(pl.col("subgroup") == number).alias(f"subgroup {number}") for number in numbers]
     if "risk" in scores.columns:
         columns.append(pl.col("risk").alias("risk 0"))
-    if not columns:
-        return None
     return scores.group_by("patient_id").agg(
         column.cast(pl.Float64).fill_nan(None).mean() for column in columns
     )
@@ -55,7 +52,9 @@ def _beyond_age_and_sex(
 ) -> tuple[list[str], Array]:
     """The names, and the residuals (patterns x people), of the patterns that vary in enough of these people."""
     values = (
-        people.select("patient_id").join(patterns, on="patient_id", maintain_order="left").drop("patient_id")
+        people.select("patient_id")
+        .join(patterns, on="patient_id", how="left", maintain_order="left")
+        .drop("patient_id")
     )
     values = values.fill_null(strategy="mean").fill_null(0)
     names = [column.name for column in values if (column != column.median()).sum() >= min_cell]
@@ -66,15 +65,19 @@ def _beyond_age_and_sex(
 
 def overlap(studies: Mapping[str, ResultData], records: Records, min_cell: int) -> pl.DataFrame:
     """The strongest correlations between two studies' patterns, over the patients in both, at equal age and sex."""
-    patterns = {name: found for name, result in studies.items() if (found := _patterns(result)) is not None}
+    scored = {
+        name: pl.concat(part.select("patient_id").unique() for part in parts(result.patients, "scores"))
+        for name, result in studies.items()
+        if "scores" in result.patients
+    }
     everyone = demographics(records.patients, pl.col("start"))
     pairs = [pl.DataFrame(schema=_SCHEMA)]
-    for both in combinations(patterns, 2):
-        people = everyone.filter(among(patterns[name]) for name in both).head(_MOST_PATIENTS)
+    for both in combinations(scored, 2):
+        people = everyone.filter(among(scored[name]) for name in both).head(_MOST_PATIENTS)
         if len(people) < max(_FEWEST_PATIENTS, min_cell):
             continue
         (rows, first), (columns, second) = (
-            _beyond_age_and_sex(people, patterns[name], min_cell) for name in both
+            _beyond_age_and_sex(people, _patterns(studies[name], people), min_cell) for name in both
         )
         if rows and columns:
             names = pl.DataFrame(

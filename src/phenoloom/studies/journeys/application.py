@@ -18,7 +18,7 @@ from phenoloom.studies.journeys.cohort import StayCohort
 from phenoloom.studies.journeys.model import JourneysModel, patient_tables
 from phenoloom.studies.journeys.mortality import Mortality, add_test
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrated
+from phenoloom.studies.parts.prediction import recalibration
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
 
 
@@ -36,7 +36,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     outcomes = _outcomes(find_stays(everyone.records, cohort.kinds), settings)
     whole, early = (_with_outcomes(stays, outcomes) for stays in (cohort.whole, cohort.early))
 
-    placed, tally = clusters.place_stays(model, whole)
+    vectors, placed, tally = clusters.place_stays(model, whole)
     tokens = model.encoder.vocabulary.tokens.select("label", variable="token")
     tokens = tokens.with_columns(saved_share=model.encoder.shares, patients=tally.anywhere)
     add_drift(draft, tokens, len(whole.records))
@@ -47,7 +47,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         draft.facts["stable_in_study"] = result.metrics["stable"]
         if rows.height >= 2 * draft.min_cell:
             clusters.add_tokens(draft, model, rows, tally)
-            clusters.add_description(draft, whole, rows, model.grouping, settings.seed)
+            clusters.add_description(draft, whole, rows, vectors, model.grouping, settings.seed)
 
     risks = None
     if model.mortality is None:
@@ -57,7 +57,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     else:
         risks = _predict(draft, model.mortality, early, settings)
     draft.facts["horizon"] = model.horizon
-    draft.patients = patient_tables(placed, risks)
+    draft.patients = patient_tables(placed, vectors, risks)
     return draft
 
 
@@ -88,4 +88,4 @@ def _predict(draft: Draft, mortality: Mortality, early: Stays, settings: ApplySe
     risks = pl.concat(early.map(mortality.score, "Scoring stays"))
     tested = risks.drop_nulls("died")
     add_test(draft, mortality, tested)
-    return recalibrated(draft, risks, tested.select("risk", label="died")) if settings.recalibrate else risks
+    return recalibration(draft, tested.select("risk", label="died"))(risks) if settings.recalibrate else risks

@@ -7,6 +7,7 @@ import polars as pl
 
 from phenoloom.cohorts.stays import Stays, StayShard, hours_between
 from phenoloom.records.schema import EXTRA, years_between
+from phenoloom.runtime.frames import Frames
 from phenoloom.vocab.grouping import Grouping
 
 AGE, LENGTH, DIED = "Age, years", "Length of stay, days", "Died"
@@ -38,24 +39,34 @@ def probe_targets(stays: pl.DataFrame, split: str) -> pl.DataFrame:
 
 def coded(stays: Stays, table: str, grouping: Grouping, least: int) -> pl.DataFrame:
     """A Boolean column for each of the commonest groups of diagnoses or procedures that `least` stays have."""
-    found = pl.concat(stays.map(partial(_variables, table=table, grouping=grouping)))
-    codes = found.select("system", "code").unique()
+    found, seen = Frames.beside(partial(_variables, table=table, grouping=grouping), stays.parts())
+    codes = pl.concat(seen).unique()
     labels = grouping.variables(table, codes, stays.records.labels).group_by("variable").agg(pl.min("label"))
-    rows = found.join(stays.table.select("patient_id").with_row_index(), on="patient_id")
-    common = rows.group_by("variable").agg(pl.col("index").unique()).join(labels, on="variable")
-    size = pl.col("index").list.len()
-    common = common.filter(size >= least).sort(-size.cast(int), "variable").head(_MOST_CODES)
-    return pl.DataFrame(
-        pl.Series(
-            variable if variable.endswith(label) else f"{label} ({variable})",
-            np.bincount(index, minlength=len(stays)) > 0,
-        )
-        for variable, index, label in common.iter_rows()
-    )
+    sizes = found.gather(lambda rows: rows.explode("variable").drop_nulls().group_by("variable").len())
+    common = sizes.group_by("variable").sum().join(labels, on="variable").filter(pl.col("len") >= least)
+    common = common.sort("len", "variable", descending=[True, False]).head(_MOST_CODES)
+    names = {
+        variable: variable if variable.endswith(label) else f"{label} ({variable})"
+        for variable, _, label in common.iter_rows()
+    }
+    return pl.concat(found.map(partial(_marked, names)), rechunk=True)
 
 
-def _variables(part: StayShard, table: str, grouping: Grouping) -> pl.DataFrame:
+def _variables(part: StayShard, table: str, grouping: Grouping) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Each stay's list of variables, and the distinct codes."""
     codes = grouping.with_variables(table, part.codes(table))
-    return codes.select(
-        "variable", "system", "code", patient_id=part.stays["patient_id"].gather(codes["stay"])
+    lists = codes.group_by(pl.col("stay").cast(pl.UInt32)).agg(pl.col("variable").unique())
+    stays = (
+        part.stays.with_row_index("stay").select("stay").join(lists, "stay", "left", maintain_order="left")
     )
+    return stays.select("variable"), codes.select("system", "code").unique()
+
+
+def _marked(names: dict[str, str], stays: pl.DataFrame) -> pl.DataFrame:
+    pairs = stays.with_row_index().explode("variable")
+    columns = pairs["variable"].replace_strict(
+        list(names), range(len(names)), default=-1, return_dtype=pl.Int32
+    )
+    marks = np.zeros((len(names) + 1, stays.height), bool)
+    marks[columns.to_numpy(), pairs["index"].to_numpy()] = True
+    return pl.DataFrame(dict(zip(names.values(), marks, strict=False)))

@@ -12,6 +12,7 @@ from phenoloom.evaluate.density import principal_axes
 from phenoloom.evaluate.tracking import TESTS_ORDERED, usual_covariates
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.frames import Frames
 from phenoloom.studies.journeys.characteristics import characteristics, coded
 from phenoloom.studies.journeys.model import JourneysModel
 from phenoloom.studies.parts.density import add_map
@@ -23,6 +24,7 @@ QUARTERS = 4
 _TYPICAL = 5
 _LEAST_TYPICAL = 0.2  # standard deviations
 _MOST_TESTS = 100
+_SAMPLE = 20_000  # stays that give the map its axes, and show what the clusters track
 
 
 @dataclass(frozen=True)
@@ -39,10 +41,11 @@ class Tally:
         return Tally(*(getattr(self, each.name) + getattr(other, each.name) for each in fields(self)))
 
 
-def place_stays(model: JourneysModel, stays: Stays) -> tuple[pl.DataFrame, Tally]:
-    """`stays.table` with `tokens`, `subgroup`, `vector`, and which common tests were `ordered`."""
-    tables, tallies = zip(*stays.map(partial(_placed, model), "Placing stays"), strict=True)
-    return pl.concat(tables), reduce(add, tallies)
+def place_stays(model: JourneysModel, stays: Stays) -> tuple[Frames, pl.DataFrame, Tally]:
+    """Each stay's `vector`, and which common tests were `ordered`; `stays.table` with `tokens` and `subgroup`."""
+    vectors, tallies = Frames.beside(partial(_placed, model), stays.parts(), "Placing stays")
+    placed = stays.table.hstack(vectors.gather(lambda rows: rows.select("tokens", "subgroup")))
+    return vectors, placed, reduce(add, tallies)
 
 
 def _placed(model: JourneysModel, part: StayShard) -> tuple[pl.DataFrame, Tally]:
@@ -64,7 +67,7 @@ def _placed(model: JourneysModel, part: StayShard) -> tuple[pl.DataFrame, Tally]
     )
     shares = vocabulary.by_variable(model.encoder.shares * ~vocabulary.is_drug)
     common = np.argsort(-shares, kind="stable")[:_MOST_TESTS]
-    table = part.stays.with_columns(
+    table = part.stays.select("patient_id", "visit_id", "drawn").with_columns(
         tokens=tokens.lengths,
         subgroup=pl.Series(cluster + 1).replace(0, None),
         vector=pl.Series(vectors.astype(np.float32)),
@@ -130,16 +133,26 @@ def _share_at_least(count: Array, size: Array, min_cell: int) -> Array:
 
 
 def add_description(
-    draft: Draft, stays: Stays, rows: pl.DataFrame, grouping: Grouping, seed: int, split: str = ""
+    draft: Draft,
+    stays: Stays,
+    rows: pl.DataFrame,
+    vectors: Frames,
+    grouping: Grouping,
+    seed: int,
+    split: str = "",
 ) -> None:
     """Publish the map, the clusters' patients, diagnoses and procedures, and what the clusters track."""
-    groups, vectors = groups_of(rows), rows["vector"].to_numpy().astype(float)
-    add_map(draft, (vectors - vectors.mean(axis=0)) @ principal_axes(vectors)[0], groups)
+    groups, sample = groups_of(rows), vectors.first(_SAMPLE, described)
+    sampled = sample["vector"].to_numpy().astype(float)
+    centre, axes = sampled.mean(axis=0), principal_axes(sampled)[0]
+    points = vectors.map(lambda part: (described(part)["vector"].to_numpy() - centre) @ axes)
+    add_map(draft, np.concatenate(points), groups)
     add_characteristics(draft, characteristics(rows, split), groups)
     drawn = Stays(stays.records, rows)
     for table in ("diagnoses", "procedures"):
         if stays.records.has(table) and (codes := coded(drawn, table, grouping, draft.min_cell)).width:
             add_characteristics(draft, codes, groups, table)
-    covariates = usual_covariates(rows, stays.records.provenance.time_kind, pl.col("start"))
+    covariates = usual_covariates(rows.head(_SAMPLE), stays.records.provenance.time_kind, pl.col("start"))
     covariates["Length of stay"] = covariates.pop("Record length")
-    add_tracking(draft, "subgroup", groups, covariates | {TESTS_ORDERED: rows["ordered"].to_numpy()}, seed)
+    covariates[TESTS_ORDERED] = sample["ordered"].to_numpy()
+    add_tracking(draft, "subgroup", groups[:_SAMPLE], covariates, seed)

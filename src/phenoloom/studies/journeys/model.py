@@ -12,6 +12,7 @@ from phenoloom.evaluate.subgroups import assign
 from phenoloom.features.tokens import Tokens, stay_events
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.frames import Frames
 from phenoloom.studies.journeys.encoder import Encoder
 from phenoloom.studies.journeys.mortality import Mortality
 from phenoloom.vocab.grouping import Grouping
@@ -64,8 +65,10 @@ class JourneysModel:
         )
 
 
-def patient_tables(placed: pl.DataFrame, risks: pl.DataFrame | None) -> dict[str, pl.DataFrame]:
-    """`scores` and `vectors`, from stays with `tokens`, `subgroup` and `vector`, and stays with their risks."""
+def patient_tables(
+    placed: pl.DataFrame, vectors: Frames, risks: pl.DataFrame | None
+) -> dict[str, pl.DataFrame | Frames]:
+    """`scores` and `vectors`, from what `place_stays` gives, and stays with their risks."""
     stay = [
         "key",
         "patient_id",
@@ -79,7 +82,9 @@ def patient_tables(placed: pl.DataFrame, risks: pl.DataFrame | None) -> dict[str
         risks = risks.select(*stay, pl.col("^risk.*$"))
         scores = scores.join(risks, on=stay, how="full", coalesce=True, nulls_equal=True)
     scores = scores.sort("key", "patient_id", "start").drop("key").rename({"start": "date", "died": "label"})
-    axes = enumerate(placed["vector"].to_numpy().T, 1)
-    numbers = [pl.Series(f"vector_{axis}", values) for axis, values in axes]
-    vectors = placed.select("patient_id", "visit_id").hstack(numbers).drop_nans()
-    return {"scores": scores.cast({"label": pl.Int8}), "vectors": vectors}
+    return {"scores": scores.cast({"label": pl.Int8}), "vectors": vectors.changed(_in_columns)}
+
+
+def _in_columns(stays: pl.DataFrame) -> pl.DataFrame:
+    numbers = [pl.Series(f"vector_{axis}", each) for axis, each in enumerate(stays["vector"].to_numpy().T, 1)]
+    return stays.select("patient_id", "visit_id").hstack(numbers).drop_nans()

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from phenoloom.cohorts.splits import folds
 from phenoloom.cohorts.stays import Stays, StayShard
-from phenoloom.evaluate.baselines import Floor, ceiling_risk
+from phenoloom.evaluate.baselines import Ceiling, Floor
 from phenoloom.evaluate.calibration import calibrate
 from phenoloom.evaluate.matching import unit_length
 from phenoloom.features.demographics import demographics
@@ -93,8 +93,10 @@ def predict_death(draft: Draft, early: Stays, settings: JourneysSettings) -> tup
     mortality = Mortality(encoder, model, baseline, floor)
 
     scored = mortality.risks(stays, features)
-    ceiling = ceiling_risk(summaries, label.astype(int), train, keys, settings.seed)
-    add_test(draft, mortality, scored.filter(~train), Predictor(CEILING, "ceiling", ceiling[~train]))
+    ceiling = Ceiling.fit(summaries[train], label[train].astype(int), keys[train], settings.seed).risk(
+        summaries[~train]
+    )
+    add_test(draft, mortality, scored.filter(~train), Predictor(CEILING, "ceiling", ceiling))
     draft.facts["prediction"] = design._asdict()
     return mortality, pl.concat([scored, *early.keep(~in_sample).map(mortality.score, "Scoring stays")])
 

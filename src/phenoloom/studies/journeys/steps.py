@@ -46,15 +46,15 @@ def run(records: Records, settings: JourneysSettings) -> Draft:
     model = JourneysModel(
         settings.stays, cohort.kinds, settings.horizon, encoder, centres, mortality, grouping
     )
-    placed, tally = clusters.place_stays(model, cohort.whole)
+    vectors, placed, tally = clusters.place_stays(model, cohort.whole)
     clusters.warn_of_unknown(draft, placed)
     if found:
         rows = clusters.described(placed)
         add_subgroups(draft, found, clusters.groups_of(rows))
         draft.names["subgroup"] = clusters.add_tokens(draft, model, rows, tally)
-        clusters.add_description(draft, cohort.whole, rows, grouping, settings.seed, settings.split)
+        clusters.add_description(draft, cohort.whole, rows, vectors, grouping, settings.seed, settings.split)
     draft.facts["horizon"] = settings.horizon
-    draft.model, draft.patients = model.saved(), patient_tables(placed, risks)
+    draft.model, draft.patients = model.saved(), patient_tables(placed, vectors, risks)
     return draft
 
 

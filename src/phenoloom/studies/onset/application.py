@@ -1,30 +1,36 @@
 """Scoring new patients with a saved model, and validating it where they have outcomes."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 import polars as pl
 
-from phenoloom.cohorts.care import described
+from phenoloom.cohorts.care import care_days, described
 from phenoloom.cohorts.cohort import Cohort, among
 from phenoloom.cohorts.entry import by_earlier_events, is_in_cohort
 from phenoloom.cohorts.events import code_set
-from phenoloom.cohorts.incident import at_leads, is_undiagnosed
+from phenoloom.cohorts.incident import Losses, at_leads, is_undiagnosed
 from phenoloom.cohorts.labels import read_labels
 from phenoloom.cohorts.outcome_window import data_end, days_from
+from phenoloom.cohorts.windows import by_shard, map_rows
 from phenoloom.features.timelines import Timelines, read_timelines, variable_tally
 from phenoloom.features.windows import NOTE_KINDS
-from phenoloom.records.store import Records
+from phenoloom.records.store import Records, Shard
 from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.errors import InputError, Unsupported
+from phenoloom.runtime.frames import Frames
 from phenoloom.runtime.progress import step
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.onset.evaluation import add_yearly, patient_scores
 from phenoloom.studies.onset.model import OnsetModel
 from phenoloom.studies.onset.recruitment import RECENT_DAYS, last_days, recruitment_list
+from phenoloom.studies.onset.rows import Rows, for_testing
 from phenoloom.studies.onset.vocabulary import term_table
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrated
+from phenoloom.studies.parts.prediction import recalibration
 
 _date = pl.col("date")
 
@@ -41,37 +47,67 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
     everyone = Cohort.of(records).by_description(settings)
     everyone = by_earlier_events(model.design.with_onsets(everyone), settings)
     records = everyone.records
-    cohort, rows = _asked(everyone, model, settings)
+    cohort, dates = _asked(everyone, model, settings)
     draft.attrition(cohort.attrition)
 
     step("Reading codes and notes")
     with read_timelines(records, model.reader) as timelines:
         _add_drift(draft, model, cohort.records, timelines)
         step("Scoring")
-        scored = model.score(records, timelines, rows)
+        leads = list(model.leads) if settings.labels is None else [min(model.leads)]
+        scored = _scored(model, records, timelines, dates, lambda _, own: at_leads(own, leads))
         if settings.labels is not None:
-            tested = scored
+            validation = scored
         else:
-            tested = model.score(records, timelines, _with_outcomes(draft, cohort, records, model, settings))
-            ready = scored.filter("current", ~pl.col("short_record"))
+            validation = _with_outcomes(draft, cohort, records, timelines, model, settings)
+            ready = Rows(scored, pl.col("current") & ~pl.col("short_record"))
             draft.patients["recruitment"] = recruitment_list(model, records, timelines, ready)
-    if scored["short_record"].any():
+    if dates["short_record"].any():
         draft.warn(
             f"Some records are shorter than the {model.design.washout:g} years that the model was built on, so "
             "their risks may be too low. The scores mark them in short_record."
         )
+    tested = for_testing(draft, Rows(validation, pl.col("label").is_not_null()))
     add_yearly(draft, model, tested)
-    if settings.at is not None:
-        known = tested.select("key", "lead", "label", "weight")
-        scored = scored.join(known, on=["key", "lead"], how="left", maintain_order="left")
-    elif settings.labels is None:
-        draft.patients["validation"] = patient_scores(tested)
-    if settings.recalibrate:
-        by_lead = scored.group_by("lead", maintain_order=True)
-        parts = (recalibrated(draft, rows, tested.filter(lead=lead), lead) for (lead,), rows in by_lead)
-        scored = pl.concat(parts, how="diagonal")
-    draft.patients["scores"] = patient_scores(scored)
+    if settings.at is None and settings.labels is None:
+        draft.patients["validation"] = validation.changed(patient_scores)
+    recalibrations = {
+        lead: recalibration(draft, tested.where(lead=lead).select("label", "weight", "risk"), lead)
+        for lead in (leads if settings.recalibrate else ())
+    }
+
+    def scores(place: int) -> pl.DataFrame:
+        rows = scored[place]
+        if settings.at is not None:
+            known = validation[place].select("key", "lead", "label", "weight")
+            rows = rows.join(known, on=["key", "lead"], how="left", maintain_order="left")
+        if recalibrations:
+            rows = pl.concat(
+                (fit(rows.filter(lead=lead)) for lead, fit in recalibrations.items()), how="diagonal"
+            )
+        return patient_scores(rows)
+
+    draft.patients["scores"] = Frames.made(scores, range(len(scored)))
     return draft
+
+
+def _scored(
+    model: OnsetModel,
+    records: Records,
+    timelines: Timelines,
+    asked: pl.DataFrame,
+    rows: Callable[[pl.DataFrame, pl.DataFrame], pl.DataFrame],
+) -> Frames:
+    """The rows that a function makes of each shard's patients and its part of `asked`, with their risks."""
+
+    def score(task: tuple[Shard, pl.DataFrame]) -> pl.DataFrame:
+        shard, own = task
+        made = described(
+            shard.patients, care_days(shard), rows(shard.patients, own), model.design.window_days
+        )
+        return model.score(shard, timelines, made)
+
+    return Frames.made(score, by_shard(records, asked), "Scoring")
 
 
 def _for_this_data(draft: Draft, model: OnsetModel, records: Records, settings: ApplySettings) -> OnsetModel:
@@ -85,7 +121,7 @@ def _for_this_data(draft: Draft, model: OnsetModel, records: Records, settings: 
 
 
 def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tuple[Cohort, pl.DataFrame]:
-    """Who is scored, and their rows: on the labels' dates, on the day of --at, or as each record ends."""
+    """Who is scored, and when: on the labels' dates, on the day of --at, or as each record ends."""
     records = everyone.records
     if settings.labels is not None:
         labels = read_labels(settings.labels, records, settings).select(
@@ -101,7 +137,7 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
         recent = pl.col("death").is_null() & (days_from(_date, pl.col("cutoff")) <= RECENT_DAYS)
         rules = {"Alive on the day of --at, and followed in the year before": recent}
     else:
-        dates = last_days(records, data_end(records))
+        dates = last_days(records.patients, data_end(records))
         rules = {"Has a dated record": pl.col("end").is_not_null()}
     rules[f"No {model.design.outcome.description} by the date of the prediction"] = is_undiagnosed(_date)
     if not dates.select(is_in_cohort(_date).all()).item():
@@ -111,30 +147,38 @@ def _asked(everyone: Cohort, model: OnsetModel, settings: ApplySettings) -> tupl
         dates = dates.filter(kept)
         cohort = cohort.require(rule, among(dates, "key"))
     dates = dates.select("key", "date", "current", "^label$", short_record=~model.design.has_history(_date))
-    rows = (
-        at_leads(dates, model.leads)
-        if settings.labels is None
-        else at_leads(dates.with_columns(weight=1.0), [min(model.leads)])
-    )
-    return cohort, described(records, rows, model.design.window_days)
+    return cohort, (dates if settings.labels is None else dates.with_columns(weight=1.0)).sort("key")
 
 
 def _with_outcomes(
-    draft: Draft, cohort: Cohort, records: Records, model: OnsetModel, settings: ApplySettings
-) -> pl.DataFrame:
+    draft: Draft,
+    cohort: Cohort,
+    records: Records,
+    timelines: Timelines,
+    model: OnsetModel,
+    settings: ApplySettings,
+) -> Frames:
     """The rows to validate on: those of the day of --at, or else of every year. Without a case there are none."""
-    design, leads, end = model.design, list(model.leads), data_end(records)
-    if settings.at is not None:
-        dates = cohort.records.patients.select("key", date=settings.at)
-        rows = design.at_dates(records.patients, dates, leads, end)
-    else:
-        rows = design.yearly(records.patients, leads, end)
-    if rows.height and not rows["label"].sum():
+    design, leads, end, at = model.design, list(model.leads), data_end(records), settings.at
+    asked = cohort.records.patients.select("key")
+
+    def rows(patients: pl.DataFrame, own: pl.DataFrame) -> pl.DataFrame:
+        if at is None:
+            return design.yearly(patients, leads, end)
+        return design.at_dates(patients, own.with_columns(date=at), leads, end)
+
+    def look(shard: Shard, own: pl.DataFrame) -> tuple[Losses, int, int]:
+        found = rows(shard.patients, own)
+        return Losses.of(found), found["label"].count(), int(found["label"].sum())
+
+    losses, known, cases = (reduce(add, each) for each in zip(*map_rows(records, asked, look), strict=True))
+    if known and not cases:
         draft.leave_out(
             "AUC", f"No one in this data has an onset of {design.outcome.description} in a year predicted."
         )
-        rows = rows.clear()
-    return described(records, rows, design.window_days)
+    return _scored(
+        model, records, timelines, asked, lambda *task: losses.weighted(rows(*task)).filter(cases > 0)
+    )
 
 
 def _add_drift(draft: Draft, model: OnsetModel, records: Records, timelines: Timelines) -> None:

@@ -21,7 +21,7 @@ _CHANCE = 2.0
 def calibrated(
     known: pl.DataFrame, validation: pl.DataFrame, scorers: Mapping[str, Scorer], min_cell: int
 ) -> LeadModel:
-    """`known` are one lead's yearly rows outside the test; `validation` are those of them that are scored."""
+    """`known` are one lead's yearly rows outside the test; `validation` are the validation patients'."""
     if validation["label"].sum() < FEWEST_CASES["validation"]:
         raise Unsupported(
             f"It needs at least {FEWEST_CASES['validation']} cases at the validation patients' yearly dates."

@@ -10,17 +10,19 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from phenoloom.evaluate.baselines import ceiling_risk
+from phenoloom.cohorts.windows import map_rows
+from phenoloom.evaluate.baselines import Ceiling
 from phenoloom.evaluate.calibration import calibration_slope, overall_rates, risk_bins
 from phenoloom.evaluate.discrimination import Outcomes, at_threshold
 from phenoloom.evaluate.intervals import UNKNOWN
 from phenoloom.features.timelines import Timelines
-from phenoloom.records.store import Records
+from phenoloom.records.store import Records, Shard
 from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import keyed_uniform, mix
 from phenoloom.studies.onset.model import CODES, FLAG, NOTES, RISK, OnsetModel
+from phenoloom.studies.onset.rows import Rows
 from phenoloom.studies.onset.thresholds import AgeThresholds
 from phenoloom.studies.parts.prediction import (
     CEILING,
@@ -46,30 +48,42 @@ def patient_scores(scored: pl.DataFrame) -> pl.DataFrame:
     names = "patient_id lead date index_date split label weight risk risk_baseline risk_floor".split()
     names += ["risk_recalibrated", *FLAG.values(), "notes", "short_record"]
     scores = scored.select(name for name in names if name in scored.columns)
-    return scores.cast({pl.Categorical: pl.String}).sort("patient_id", "lead", "date")
+    return scores.sort("patient_id", "lead", "date")
 
 
 def ceiling(
-    model: OnsetModel, records: Records, timelines: Timelines, rows: pl.DataFrame, seed: int
+    model: OnsetModel, records: Records, timelines: Timelines, known: Rows, test: Rows, seed: int
 ) -> Array:
-    """The ceiling's risk for the test rows among one lead's yearly rows: LightGBM on the others, without matching."""
-    label, known = rows["label"].to_numpy() == 1, (rows["split"] != "test").to_numpy()
-    cases = min(_CEILING_CASES, (known & label).sum())
-    wanted = np.where(
-        label, cases / (known & label).sum(), _CEILING_CONTROLS * cases / (known & ~label).sum()
+    """The ceiling's risk for the test rows at the shortest lead: LightGBM on the known ones, without matching."""
+    known, test = (rows.where(lead=min(model.leads)) for rows in (known, test))
+    others, cases = (known.where(label=label).count() for label in (0, 1))
+    taken = min(_CEILING_CASES, cases)
+    chances = np.array([_CEILING_CONTROLS * taken / others, taken / cases]).clip(max=1)
+    plain, which = (model.features.columns["kind"] != "cluster").arg_true().to_numpy(), known.which
+    columns = "key", "date", "age", "sex", "encounters"
+
+    def sampled(rows: pl.DataFrame) -> pl.DataFrame:
+        rows = rows.filter(which).select(*columns, "label", "weight")
+        draw = keyed_uniform(
+            rows["key"].to_numpy() ^ mix(rows["date"].to_physical().to_numpy()), seed, "ceiling"
+        )
+        return rows.filter(draw < chances[rows["label"].to_numpy()])
+
+    def inputs(shard: Shard, rows: pl.DataFrame) -> sparse.csr_matrix:
+        people = (
+            rows.select("age", pl.col("sex") == "M", "encounters").cast(pl.Float32).fill_null(0).to_numpy()
+        )
+        features = model.features.of_rows(shard, rows, timelines)[:, plain]
+        return sparse.csr_matrix(sparse.hstack([features, sparse.csr_array(people)], format="csr"))
+
+    rows = pl.concat(known.frames.map(sampled))
+    label, keys, weight = (rows[name].to_numpy() for name in ("label", "key", "weight"))
+    fitted = Ceiling.fit(
+        sparse.vstack(map_rows(records, rows, inputs), format="csr"), label, keys, seed, weight
     )
-    draw = keyed_uniform(rows["key"].to_numpy() ^ mix(rows["date"].to_physical().to_numpy()), seed, "ceiling")
-    rows = rows.with_columns(known=known, chance=wanted.clip(max=1)).filter(~known | (draw < wanted))
-    plain = (model.features.columns["kind"] != "cluster").arg_true().to_numpy()
-    people = rows.select("age", pl.col("sex") == "M", "encounters").cast(pl.Float32).fill_null(0).to_numpy()
-    x = sparse.csr_matrix(sparse.hstack([model.features.of_rows(records, timelines, rows)[:, plain], people]))
-    label, known, keys, weight, chance = (
-        rows[n].to_numpy() for n in ("label", "known", "key", "weight", "chance")
-    )
-    risk = ceiling_risk(x, label, known, keys, seed, weight)[~known]
+    risk = np.concatenate(map_rows(records, test.select(*columns), lambda *task: fitted.risk(inputs(*task))))
     # Sampling multiplied the odds by the ratio of the two chances.
-    sampling = chance[label == 1][0] / chance[label == 0][0]
-    return np.asarray(risk / (risk + (1 - risk) * sampling))
+    return np.asarray(risk / (risk + (1 - risk) * chances[1] / chances[0]))
 
 
 def _outcomes(rows: pl.DataFrame) -> Outcomes:
@@ -126,11 +140,13 @@ def _publish(draft: Draft, name: str, rows: list[dict[str, Any]]) -> None:
     )
 
 
-def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Array | None = None) -> None:
+def add_yearly(draft: Draft, model: OnsetModel, test: Rows, ceiling: Array | None = None) -> None:
     """Each model at each lead. A model's `gain` in AUC is over the next simpler one, on the same rows."""
     table, with_notes, bins = [], [], []
-    for lead in test["lead"].unique().sort():
-        rows = test.filter(lead=lead)
+    for lead in model.leads:
+        rows = test.where(lead=lead).select("key", "label", "weight", "notes", "^(risk|flagged).*$")
+        if rows.is_empty():
+            continue
         names = [NOTES, CODES] if NOTES in model.leads[lead].scorers and rows["notes"].any() else [CODES]
         models = [*((NAMES[name], RISK[name], FLAG[name]) for name in names), (FLOOR, "risk_floor", None)]
         for at, (name, risk, flagged) in enumerate(models):
@@ -152,7 +168,9 @@ def add_yearly(draft: Draft, model: OnsetModel, test: pl.DataFrame, ceiling: Arr
                 share | {"cases_rounded": cases} | _gain(noted, "risk", "risk_baseline", draft.min_cell)
             )
         if "auc" not in draft.metrics:
-            _headline(draft, rows, NOTES in names, ceiling)
+            draft.facts["lead"] = lead
+            people = test.where(lead=lead).select(pl.col("key").alias("patient_id"), "age", "sex", "race")
+            _headline(draft, rows.hstack(people), NOTES in names, ceiling)
     _publish(draft, "leads", table)
     _publish(draft, "gain_with_notes", with_notes)
     _publish(draft, "calibration_by_lead", bins)
@@ -167,7 +185,6 @@ def _headline(draft: Draft, rows: pl.DataFrame, notes: bool, ceiling: Array | No
     predictors.append(Predictor(FLOOR, "floor", rows["risk_floor"].to_numpy()))
     if ceiling is not None and len(ceiling):
         predictors.append(Predictor(CEILING, "ceiling", ceiling))
-    draft.facts["lead"] = rows["lead"][0]
     add_prediction(draft, rows, predictors, flagged=rows[FLAG[NOTES if notes else CODES]].to_numpy())
     if not notes:  # The model is its own baseline.
         draft.metrics |= {
@@ -175,12 +192,13 @@ def _headline(draft: Draft, rows: pl.DataFrame, notes: bool, ceiling: Array | No
         }
 
 
-def add_case_control(draft: Draft, model: OnsetModel, held_out: pl.DataFrame) -> None:
+def add_case_control(draft: Draft, model: OnsetModel, held_out: Rows) -> None:
     """The paper's figures: raw scores, on unmatched cases and controls who meet the note rule."""
     table = []
     for lead, fitted in model.leads.items():
         names = [name for name in (NOTES, CODES) if name in fitted.scorers]
-        rows = held_out.filter(pl.col("notes") | (NOTES not in names), lead=lead)
+        chosen = held_out.where(pl.col("notes") | (NOTES not in names), lead=lead)
+        rows = chosen.select("key", "split", "age", "label", "weight", "^score_.*$")
         test = rows.filter(split="test")
         for name in names:
             score = f"score_{name}"

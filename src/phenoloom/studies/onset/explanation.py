@@ -14,6 +14,7 @@ from phenoloom.results.disclosure import is_small
 from phenoloom.results.draft import Draft
 from phenoloom.studies.onset.evaluation import NAMES, rounded
 from phenoloom.studies.onset.model import NOTES, OnsetModel
+from phenoloom.studies.onset.rows import Rows
 from phenoloom.studies.onset.training import Matched, Trained, presence
 from phenoloom.studies.onset.vocabulary import CLUSTER
 
@@ -56,7 +57,7 @@ def relative_risks(
 
 
 def add_models(
-    draft: Draft, model: OnsetModel, trained: Mapping[int, Mapping[str, Trained]], case_control: pl.DataFrame
+    draft: Draft, model: OnsetModel, trained: Mapping[int, Mapping[str, Trained]], case_control: Rows
 ) -> None:
     terms = model.features.variables.drop_nulls("cluster")
     if terms.height:
@@ -67,7 +68,7 @@ def add_models(
     draft.facts["variables"] = dict(model.features.variables["kind"].value_counts().sort("kind").iter_rows())
     searches, thresholds = [], []
     for lead, fitted in model.leads.items():
-        _add_attrition(draft, lead, case_control.filter(lead=lead), trained[lead])
+        _add_attrition(draft, lead, case_control.where(lead=lead).select("label", "notes"), trained[lead])
         for name, each in trained[lead].items():
             heading = {"lead": lead, "model": NAMES[name]}
             columns = [pl.lit(value).alias(column) for column, value in heading.items()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,13 @@ import polars as pl
 from scipy import sparse
 
 from phenoloom.cohorts.incident import IncidentDesign
-from phenoloom.cohorts.windows import map_rows
 from phenoloom.evaluate.baselines import Floor
 from phenoloom.evaluate.calibration import Logistic, log_odds
 from phenoloom.features.timelines import TimelineReader, Timelines
 from phenoloom.features.windows import VARIABLES, WindowFeatures
 from phenoloom.models.sparse_trees import predict_sparse
 from phenoloom.models.trees import LEAF, Trees
-from phenoloom.records.store import Records, Shard
+from phenoloom.records.store import Shard
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
@@ -54,24 +52,13 @@ class Scorer:
 
 
 def score_rows(
-    records: Records,
-    timelines: Timelines,
-    rows: pl.DataFrame,
-    features: WindowFeatures,
-    scorers: Mapping[int, Mapping[str, Scorer]],
-) -> pl.DataFrame:
-    """The rows, which are in the order of `key`, with `score_codes` and `score_notes` at their own lead."""
-    score = partial(_scores, timelines=timelines, features=features, scorers=scorers)
-    return rows.hstack(pl.concat(map_rows(records, rows.select("key", "date", "lead"), score, "Scoring")))
-
-
-def _scores(
     shard: Shard,
     rows: pl.DataFrame,
     timelines: Timelines,
     features: WindowFeatures,
     scorers: Mapping[int, Mapping[str, Scorer]],
 ) -> pl.DataFrame:
+    """A shard's rows, with `score_codes` and `score_notes` at their own lead."""
     matrix, window = features.of_windows(shard, rows, timelines)
     scores = {name: np.zeros(rows.height) for name in RISK}
     for lead, models in scorers.items():
@@ -80,7 +67,7 @@ def _scores(
         for name, scorer in models.items():
             if len(scorer.columns):
                 scores[name][at_lead] = scorer.score(own)
-    return pl.DataFrame({f"score_{name}": values for name, values in scores.items()})
+    return rows.hstack([pl.Series(f"score_{name}", values) for name, values in scores.items()])
 
 
 def calibration_inputs(rows: pl.DataFrame, floor: Array) -> Array:
@@ -118,10 +105,12 @@ class OnsetModel:
     features: WindowFeatures
     leads: Mapping[int, LeadModel]  # the shortest first
 
-    def score(self, records: Records, timelines: Timelines, rows: pl.DataFrame) -> pl.DataFrame:
-        """`described` rows, by lead, with their risks and flags."""
+    def score(self, shard: Shard, timelines: Timelines, rows: pl.DataFrame) -> pl.DataFrame:
+        """A shard's `described` rows, by lead, with their risks and flags."""
         scorers = {lead: model.scorers for lead, model in self.leads.items()}
-        rows = score_rows(records, timelines, rows, self.features, scorers)
+        return self.with_risks(score_rows(shard, rows, timelines, self.features, scorers))
+
+    def with_risks(self, rows: pl.DataFrame) -> pl.DataFrame:
         return pl.concat(model.with_risks(rows.filter(lead=lead)) for lead, model in self.leads.items())
 
     def saved(self) -> SavedModel:

@@ -19,6 +19,7 @@ from phenoloom.records.schema import TIME
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.shards import blocks
 from phenoloom.studies.onset.model import CODES, NOTES, OnsetModel
+from phenoloom.studies.onset.rows import Rows
 
 RECENT_DAYS = 365  # within which someone must have been followed to count as a patient today
 _REASONS = 3
@@ -28,32 +29,31 @@ _BLOCK_ROWS = 1024
 _date = pl.col("date")
 
 
-def last_days(records: Records, end_of_data: datetime | None) -> pl.DataFrame:
+def last_days(patients: pl.DataFrame, end_of_data: datetime | None) -> pl.DataFrame:
     """The patients, with the `date` on which each record ends. The `current` are alive, and not long gone."""
     end = pl.lit(end_of_data, TIME)
     seen = (days_from(pl.col("vital_end"), end) <= RECENT_DAYS).fill_null(True)
-    return records.patients.with_columns(
+    return patients.with_columns(
         pl.min_horizontal("end", end).dt.date().alias("date"),
         (pl.col("death").is_null() & seen).alias("current"),
     )
 
 
 def today(
-    records: Records, design: IncidentDesign, leads: Iterable[int], end_of_data: datetime | None
+    patients: pl.DataFrame, design: IncidentDesign, leads: Iterable[int], end_of_data: datetime | None
 ) -> pl.DataFrame:
     """Rows for those who could be asked into a trial now."""
-    eligible = last_days(records, end_of_data).filter(
+    eligible = last_days(patients, end_of_data).filter(
         "current", is_undiagnosed(_date), is_in_cohort(_date), design.has_history(_date)
     )
     return at_leads(eligible.select("key", "date"), leads)
 
 
-def recruitment_list(
-    model: OnsetModel, records: Records, timelines: Timelines, scored: pl.DataFrame
-) -> pl.DataFrame:
+def recruitment_list(model: OnsetModel, records: Records, timelines: Timelines, scored: Rows) -> pl.DataFrame:
     """One row for each patient, ranked at the shortest lead, with the other leads' risks beside it."""
     first, *later = model.leads
-    rows = scored.filter(lead=first)
+    columns = "key", "patient_id", "date", "^split$", "age", "sex", "notes", "risk", "risk_floor", "flagged"
+    rows = scored.where(lead=first).select(*columns)
     # SHAP values are departures from the matched training patients, and age's is from the listed ones.
     odds = log_odds(rows["risk_floor"].to_numpy())
     rows = rows.with_columns(age_and_sex=odds - odds.sum() / max(1, len(odds)))
@@ -63,9 +63,8 @@ def recruitment_list(
     )
     listed = rows.select(
         "patient_id", "date", "^split$", pl.col("age").floor().cast(pl.Int16) - first, "sex", "risk", "flagged",
-        *reasons, *(scored.filter(lead=lead)["risk"].alias(f"risk_at_lead_{lead}") for lead in later),
+        *reasons, *(scored.where(lead=lead).select("risk")["risk"].alias(f"risk_at_lead_{lead}") for lead in later),
     )  # fmt: skip
-    listed = listed.cast({pl.Categorical: pl.String})
     return listed.sort("risk", "patient_id", descending=[True, False]).with_row_index("rank", offset=1)
 
 

@@ -13,6 +13,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.settings.onset import OnsetSettings
 from phenoloom.studies.onset.model import NOTES, Scorer
+from phenoloom.studies.onset.rows import Rows
 from phenoloom.studies.onset.search import Sample, Setting, search
 
 CONTROLS_A_CASE = 4
@@ -22,6 +23,7 @@ _ODDS_RATIOS = (0.5, 4)
 _MOST_UNMATCHED = 20_000  # controls, from whom a feature's unmatched odds are taken
 # How far apart a case and a control may be, if they are alike in all else.
 _CALIPERS = {"Age": 5.0, "Encounters (log)": 0.5, "Index year": 4.0}
+_KEPT = ("key", "date", "split", "label")
 
 _case, _matched, _training = pl.col("label") == 1, pl.col("weight") > 0, pl.col("split") == "train"
 
@@ -36,11 +38,11 @@ class Matched:
     balance: pl.DataFrame
 
     @classmethod
-    def of(cls, case_control: pl.DataFrame, lead: int, model: str, calendar: bool) -> "Matched":
-        rows = case_control.filter(pl.col("notes") | (model != NOTES), lead=lead)
+    def of(cls, case_control: Rows, lead: int, model: str, calendar: bool) -> "Matched":
+        rows = case_control.where(pl.col("notes") | (model != NOTES), lead=lead)
         parts, tables = [], []
         for split, fewest in FEWEST_CASES.items():
-            part = rows.filter(split=split)
+            part = rows.where(split=split).select(*_KEPT, "index_date", "age", "sex", "encounters")
             variables, is_case = _matched_on(part, calendar), part["label"].to_numpy() == 1
             points = variables.select(
                 pl.col(name).fill_null(strategy="mean").fill_null(0) / caliper
@@ -55,13 +57,12 @@ class Matched:
                     f"each with {'enough notes' if model == NOTES else 'a record that reaches back that far'}, "
                     "and with an undiagnosed control of like age, sex and encounters."
                 )
-            parts.append(part.with_columns(weight=weight))
+            parts.append(part.select(*_KEPT, weight=weight))
             tables.append(balance(variables, is_case, weight))
         # Rows are in the order of `key`, so the first are a random sample.
         sampled = _training & (_case | (pl.int_range(pl.len()) < _MOST_UNMATCHED))
-        return cls(
-            lead, model, pl.concat(parts).with_columns(sampled=sampled).filter(_matched | sampled), tables[0]
-        )
+        kept = pl.concat(parts).with_columns(sampled=sampled).filter(_matched | sampled)
+        return cls(lead, model, kept.sort("key"), tables[0])
 
 
 def _matched_on(rows: pl.DataFrame, calendar: bool) -> pl.DataFrame:

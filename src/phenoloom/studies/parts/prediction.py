@@ -1,6 +1,6 @@
 """Judging a prediction on held-out patients, beside its comparators. `prediction_report` draws it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -217,12 +217,12 @@ def _by_group(rows: pl.DataFrame, outcomes: Outcomes, risk: Array, min_cell: int
     return pl.DataFrame(table, schema_overrides=_COUNTS).filter(pl.len().over("by") > 1)
 
 
-def recalibrated(
-    draft: Draft, scores: pl.DataFrame, known: pl.DataFrame, lead: float | None = None
-) -> pl.DataFrame:
-    """The scores with `risk_recalibrated`, fitted to the rows of `known`: label, risk and, if any, weight.
+def recalibration(
+    draft: Draft, known: pl.DataFrame, lead: float | None = None
+) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """What adds `risk_recalibrated` to scores, fitted to the rows of `known`: label, risk and, if any, weight.
 
-    Where those cannot support it, the scores are as they were and the result says why.
+    Where those cannot support it, the scores stay as they were and the result says why.
     """
     known = known.drop_nulls(["label", "risk"])
     label = known["label"].cast(pl.Int64).to_numpy()
@@ -232,7 +232,7 @@ def recalibrated(
             "Too few patients here are known to have the outcome, or to lack it. --labels gives outcomes."
         )
         draft.leave_out("Recalibration" if lead is None else f"Recalibration at lead {lead:g}", reason)
-        return scores
+        return lambda scores: scores
     weight = known["weight"].to_numpy() if "weight" in known.columns else None
     fitted = calibrate(log_odds(known["risk"].to_numpy()), label, weight)
     if counts.min() >= draft.min_cell:
@@ -240,5 +240,6 @@ def recalibrated(
         draft.table(
             "recalibration", pl.DataFrame([line if lead is None else {"lead": lead, **line}]), append=True
         )
-    risk = pl.Series(fitted.risk(log_odds(scores["risk"].to_numpy())), nan_to_null=True)
-    return scores.with_columns(risk_recalibrated=risk)
+    return lambda scores: scores.with_columns(
+        risk_recalibrated=pl.Series(fitted.risk(log_odds(scores["risk"].to_numpy())), nan_to_null=True)
+    )

@@ -13,7 +13,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError, Unsupported
 from phenoloom.settings.apply import ApplySettings
 from phenoloom.studies.parts.drift import add_drift
-from phenoloom.studies.parts.prediction import recalibrated
+from phenoloom.studies.parts.prediction import recalibration
 from phenoloom.studies.parts.subgroups import add_subgroup_sizes
 from phenoloom.studies.parts.wording import some
 from phenoloom.studies.screen.columns import sex_codes, with_coded_sex
@@ -61,7 +61,7 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
             counts = outcome_counts(np.where(shown, groups, k)[known], label, k)
             add_cluster_outcomes(draft, k, {"new": counts}, unlisted=np.bincount(groups[shown & ~known]))
             if settings.recalibrate:
-                scores = recalibrated(draft, scores, scores)
+                scores = recalibration(draft, scores)(scores)
     elif settings.labels or settings.outcome or settings.recalibrate:
         raise InputError("This model has clusters alone, and no risk to validate. Fit it with --outcome.")
     draft.patients["scores"] = in_users_terms(found.records, scores)

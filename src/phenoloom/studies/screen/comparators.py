@@ -6,8 +6,8 @@ from importlib import import_module
 import numpy as np
 import polars as pl
 
-from phenoloom.evaluate.baselines import ceiling_risk
-from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds
+from phenoloom.evaluate.baselines import Ceiling
+from phenoloom.evaluate.calibration import Logistic, calibrate
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
 from phenoloom.studies.parts.prediction import Predictor
@@ -65,10 +65,10 @@ def _boosted(
     values: Array, people: pl.DataFrame, label: Array, train: Array, test: Array, seed: int
 ) -> Array:
     sample = balanced_sample(np.flatnonzero(train), label, BOOSTED_SAMPLE)
-    rows, weight = np.r_[sample, np.flatnonzero(test)], _weights(label, train, sample)
     described = people.select("age", (pl.col("sex") == "M").cast(pl.Float64)).to_numpy()
-    plain, keys = np.hstack([values[rows], described[rows]]), people["key"].to_numpy()[rows]
-    return ceiling_risk(plain, label[rows], train[rows], keys, seed, weight[rows])[len(sample) :]
+    known, new = (np.hstack([values[rows], described[rows]]) for rows in (sample, test))
+    keys, weight = people["key"].to_numpy()[sample], _weights(label, train, sample)[sample]
+    return Ceiling.fit(known, label[sample], keys, seed, weight).risk(new)
 
 
 def _neighbours(z: Array, label: Array, new: Array, _seed: int) -> Array:

@@ -15,8 +15,9 @@ from phenoloom.records.store import Records
 from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.frames import Frames
 from phenoloom.settings.apply import ApplySettings
-from phenoloom.studies.parts.prediction import add_prediction, recalibrated
+from phenoloom.studies.parts.prediction import add_prediction, recalibration
 from phenoloom.studies.signatures.attribution import add_attribution
 from phenoloom.studies.signatures.cohort import (
     DATE,
@@ -45,22 +46,22 @@ def apply(result: ResultData, records: Records, settings: ApplySettings) -> Draf
         with draft.part("Validation"):
             dated, _ = with_outcomes(cohort, design, last_day(records, settings) if design else None)
     known = cut_at_end(dated, DATE)
-    scored = model.score(known)
+    scored = model.score(replace(known, patients=known.patients.drop("split", strict=False)))
     add_model_drift(draft, model, scored.tally, len(known))
     draft.metrics["factors"] = model.sources.count
-    draft.patients["scores"] = scored.scores.drop("split", strict=False)
-    if empty := int(scored.scores["no_events"].sum()):
+    draft.patients["scores"] = scores = scored.scores
+    if empty := scores.gather(lambda rows: rows.select(pl.sum("no_events"))).sum().item():
         draft.warn(
             f"Of those scored, {draft.count(empty)} have none of the model's labs, codes or drugs. Their scores "
             "rest on age, sex and race alone, and are marked `no_events`."
         )
     if model.outcome is not None:
-        add_attribution(draft, scored)
-        if "evaluated" in scored.scores.columns:
-            _validate(draft, model.outcome, known, settings)
+        add_attribution(draft, model.outcome.forest, scores)
+        if "evaluated" in scores.columns:
+            _validate(draft, model.outcome, known, scores, settings)
     elif settings.labels is not None:
         draft.leave_out("Validation", "The study had no outcome, so its model predicts none.")
-    if settings.recalibrate and "evaluated" not in scored.scores.columns:
+    if settings.recalibrate and "evaluated" not in scores.columns:
         draft.leave_out("Recalibration", "It needs a model of an outcome, and outcomes here: see --labels.")
     return draft
 
@@ -94,8 +95,10 @@ def with_dates(cohort: Cohort, design: IndexDesign | None, settings: ApplySettin
     return cohort.with_columns(date.alias("date"))
 
 
-def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: ApplySettings) -> None:
-    scores = draft.patients["scores"]
+def _validate(
+    draft: Draft, model: OutcomeModel, known: Records, scored: Frames, settings: ApplySettings
+) -> None:
+    scores = scored.gather(lambda rows: rows.select("label", "weight", "^risk.*$"))
     labelled = scores["label"].is_not_null()
     rows = scores.filter(labelled)
     people = (
@@ -104,4 +107,4 @@ def _validate(draft: Draft, model: OutcomeModel, known: Records, settings: Apply
     risks = (column.to_numpy() for column in rows.select("risk", "risk_baseline", "risk_floor"))
     add_prediction(draft, people, predictors(model, *risks))
     if settings.recalibrate:
-        draft.patients["scores"] = recalibrated(draft, scores, rows)
+        draft.patients["scores"] = scored.changed(recalibration(draft, rows))

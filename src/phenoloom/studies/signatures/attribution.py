@@ -17,47 +17,61 @@ from phenoloom.records.store import Records, Shard
 from phenoloom.results.disclosure import Counts
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
+from phenoloom.runtime.frames import Frames
 from phenoloom.runtime.shards import sum_shards
-from phenoloom.studies.signatures.model import Scored, factor_values
+from phenoloom.studies.signatures.learners import RiskModel
+from phenoloom.studies.signatures.model import factor_columns, factor_values
 
 PLOTTED = 6  # sources, those with the most attribution
 _BINS = 12
 _LISTED = 5  # later diagnoses for each
 
 
-def add_attribution(draft: Draft, scored: Scored) -> Array:
-    """Publish the polarity-specific means, and return the sources (from 0) by their size.
+def _attributed(forest: RiskModel, scores: pl.DataFrame) -> tuple[pl.DataFrame, Array]:
+    """Some patients' attributions, and the sums that their means, deviations and correlations are made of."""
+    values = forest.fit.attributions(factor_values(scores)).astype(np.float32)
+    a, x = values.astype(np.float64), factor_values(scores).astype(np.float64)
+    sums = [(term**power).sum(axis=0) for term in (a.clip(0), a.clip(None, 0), a, x) for power in (1, 2)]
+    table = scores.select("patient_id", "date").hstack(factor_columns(values))
+    return table, np.array([np.full(a.shape[1], len(a)), (a * x).sum(axis=0), *sums])
+
+
+def add_attribution(draft: Draft, forest: RiskModel, scores: Frames) -> tuple[Frames, Array]:
+    """Publish the polarity-specific means. Returns the attributions, and the sources (from 0) by their size.
 
     `direction` is the correlation of attribution with expression: above 0, more of the source raises risk.
     """
-    assert scored.attributions is not None
-    draft.patients["attributions"] = scored.attributions
-    values, expressions = factor_values(scored.attributions), factor_values(scored.scores)
-    columns: dict[str, Array] = {"factor": np.arange(1, values.shape[1] + 1)}
-    parts = {"mean_positive": values.clip(0), "mean_negative": values.clip(None, 0)}
-    means = {name: part.mean(axis=0, dtype=np.float64) for name, part in parts.items()}
-    columns |= means
-    for name, part in parts.items():
-        margin = Z * part.std(axis=0, dtype=np.float64) / np.sqrt(len(part))
-        columns |= {f"{name}_low": means[name] - margin, f"{name}_high": means[name] + margin}
-    spread = values.std(axis=0, dtype=np.float64) * expressions.std(axis=0, dtype=np.float64)
-    together = (values * (expressions - expressions.mean(axis=0))).mean(axis=0, dtype=np.float64)
-    columns["direction"] = np.divide(together, spread, out=np.zeros_like(spread), where=spread > 0)
-    if len(values) >= draft.min_cell:
+    attributions, parts = Frames.beside(
+        lambda place: _attributed(forest, scores[place]), range(len(scores)), "Attribution"
+    )
+    draft.patients["attributions"] = attributions
+    sums = np.sum(parts, axis=0)
+    patients = sums[0, 0]
+    product, means, squares = (each / max(patients, 1) for each in (sums[1], sums[2::2], sums[3::2]))
+    deviations = np.sqrt((squares - means**2).clip(0))
+    columns: dict[str, Array] = {"factor": np.arange(1, sums.shape[1] + 1)}
+    columns |= {"mean_positive": means[0], "mean_negative": means[1]}
+    for at, name in enumerate(("mean_positive", "mean_negative")):
+        margin = Z * deviations[at] / np.sqrt(max(patients, 1))
+        columns |= {f"{name}_low": means[at] - margin, f"{name}_high": means[at] + margin}
+    spread, together = deviations[2] * deviations[3], product - means[2] * means[3]
+    varies = (deviations[2:] ** 2 > 1e-12 * squares[2:]).all(axis=0)  # by more than rounding
+    columns["direction"] = np.divide(together, spread, out=np.zeros_like(spread), where=varies)
+    if patients >= draft.min_cell:
         draft.table("attribution", pl.DataFrame(columns))
-    return np.argsort(means["mean_negative"] - means["mean_positive"], kind="stable")[:PLOTTED]
+    return attributions, np.argsort(means[1] - means[0], kind="stable")[:PLOTTED]
 
 
-def add_binned(draft: Draft, scored: Scored, factors: Array) -> dict[int, Array]:
+def add_binned(draft: Draft, evaluated: Frames, attributions: Frames, factors: Array) -> dict[int, Array]:
     """Publish bins of each source's expression. Return, by source, who is in those where more of it adds risk."""
-    assert scored.attributions is not None
-    scores, labelled = scored.scores, np.flatnonzero(scored.scores["label"].is_not_null().to_numpy())
+    plotted = [f"factor_{factor + 1}" for factor in factors]
+    scores = evaluated.gather(lambda rows: rows.select("label", "weight", *plotted))
+    attributed = attributions.gather(lambda rows: rows.select(plotted))
+    labelled = np.flatnonzero(scores["label"].is_not_null().to_numpy())
     outcomes = Outcomes.of(scores["label"].fill_null(0).to_numpy(), scores["weight"].to_numpy())
     rows, raising = [], {}
     for factor in (factors + 1).tolist():
-        expression, attribution = (
-            each[f"factor_{factor}"].to_numpy() for each in (scores, scored.attributions)
-        )
+        expression, attribution = (each[f"factor_{factor}"].to_numpy() for each in (scores, attributed))
         order = labelled[np.argsort(-expression[labelled], kind="stable")]
         size = max(draft.min_cell, len(order) // _BINS)
         raising[factor] = np.zeros(scores.height, bool)

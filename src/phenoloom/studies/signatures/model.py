@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.model import SavedModel
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
+from phenoloom.runtime.frames import Frames
 from phenoloom.studies.parts.prediction import FLOOR, Predictor
 from phenoloom.studies.signatures.learners import FOREST, RiskModel
 
@@ -70,8 +71,7 @@ class OutcomeModel:
 
 
 class Scored(NamedTuple):
-    scores: pl.DataFrame
-    attributions: pl.DataFrame | None
+    scores: Frames
     tally: Array  # see `summaries.tally`
 
 
@@ -91,14 +91,12 @@ class SignatureModel:
     # For each variable: saved_share, saved_mean and saved_sd among the study's patients, for drift.
     usual: Mapping[str, list[float | None]] = field(default_factory=dict)
 
-    def score(self, records: Records, explained: pl.Expr | None = None) -> Scored:
-        """Each patient of cut records, at their cut-off; attributions for all, or for those `explained`."""
-        score = partial(self._score, explained=explained)
-        scores, attributions, tallies = zip(*records.map(score, "Scoring patients"), strict=True)
-        attributed = pl.concat(attributions) if self.outcome else None
-        return Scored(pl.concat(scores), attributed, np.sum(tallies, axis=0))
+    def score(self, records: Records) -> Scored:
+        """Each patient of cut records, at their cut-off."""
+        scores, tallies = Frames.beside(self._score, records.shards(), "Scoring patients")
+        return Scored(scores, np.sum(tallies, axis=0))
 
-    def _score(self, shard: Shard, explained: pl.Expr | None) -> Scored:
+    def _score(self, shard: Shard) -> tuple[pl.DataFrame, Array]:
         patients, (sections, summaries) = shard.patients, self.sources.read(shard)
         expressions = self.sources.expressions(sections)
         who = patients.select("patient_id", date="cutoff")
@@ -107,17 +105,13 @@ class SignatureModel:
         scores = scores.with_columns(no_events=pl.Series(has_events(summaries).sum(axis=1) == 0))
         scores = scores.hstack(patients.select("^evaluated$", "^label$", "^weight$").get_columns())
         if self.outcome is None:
-            return Scored(scores, None, tally(summaries))
+            return scores, tally(summaries)
         scores = scores.with_columns(
             risk=pl.Series(self.outcome.best(SOURCES).risk(expressions)),
             risk_baseline=pl.Series(self.outcome.best(RAW).risk(sections)),
             risk_floor=pl.Series(self.outcome.floor.risk(demographics(patients, pl.col("cutoff")))),
         )
-        if explained is not None:
-            chosen = patients.select(explained).to_series()
-            who, expressions = who.filter(chosen), expressions[chosen.to_numpy()]
-        attributions = factor_columns(self.outcome.forest.fit.attributions(expressions).astype(np.float32))
-        return Scored(scores, who.hstack(attributions), tally(summaries))
+        return scores, tally(summaries)
 
     def saved(self) -> SavedModel:
         sources, outcome = self.sources, self.outcome

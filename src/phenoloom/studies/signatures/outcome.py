@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-from phenoloom.evaluate.baselines import Floor, ceiling_risk
+from phenoloom.evaluate.baselines import Ceiling, Floor
 from phenoloom.evaluate.discrimination import Outcomes
 from phenoloom.features.demographics import demographics
 from phenoloom.records.store import Records
@@ -80,13 +80,14 @@ def fit_outcome(draft: Draft, known: Records, sources: Sources, settings: Signat
         if train.all():
             raise Unsupported("No test patient has a label.")
         used = np.unique(summaries.indices)
-        ceiling = ceiling_risk(
-            for_lightgbm(sparse.hstack([summaries[:, used], sections[:, _of_people(sources)]])),
-            label, train, patients["key"].to_numpy(), settings.seed, weight,
-        )  # fmt: skip
+        plain = for_lightgbm(sparse.hstack([summaries[:, used], sections[:, _of_people(sources)]]))
+        keys = patients["key"].to_numpy()[train]
+        ceiling = Ceiling.fit(plain[train], label[train], keys, settings.seed, weight[train]).risk(
+            plain[~train]
+        )
         risk, baseline = (model.best(inputs).risk(test[inputs]) for inputs in (SOURCES, RAW))
         own = predictors(model, risk, baseline, floor.risk(people.filter(~train)))
-        add_prediction(draft, people.filter(~train), [*own, Predictor(CEILING, "ceiling", ceiling[~train])])
+        add_prediction(draft, people.filter(~train), [*own, Predictor(CEILING, "ceiling", ceiling)])
     return model
 
 

@@ -75,11 +75,11 @@ def run(records: Records, settings: SignaturesSettings) -> Draft:
                 model, outcome=fit_outcome(draft, studied.keep(EVALUATED), found.sources, settings)
             )
         draft.metrics = {"auc": None, "auc_baseline": None} | draft.metrics
-    scored = model.score(studied, explained=EVALUATED)
+    scored = model.score(studied)
     draft.patients["scores"] = scored.scores
     if evaluation is not None and model.outcome is not None:
-        evaluated = scored._replace(scores=scored.scores.filter(EVALUATED))
-        raising = add_binned(draft, evaluated, add_attribution(draft, evaluated))
+        evaluated = scored.scores.changed(lambda scores: scores.filter(EVALUATED))
+        raising = add_binned(draft, evaluated, *add_attribution(draft, model.outcome.forest, evaluated))
         add_later_diagnoses(draft, evaluation, raising, found.sources.curves, settings.outcome_days[1])
     draft.model = replace(model, usual=usual_values(scored.tally, len(studied), settings.min_cell)).saved()
     return draft

@@ -15,6 +15,7 @@ from phenoloom.results.disclosure import Counts, is_small
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
+from phenoloom.runtime.frames import Frames
 from phenoloom.runtime.shards import blocks
 from phenoloom.studies.topics.landmark import gives_away, part_of_follow_up
 from phenoloom.studies.topics.model import TopicModel, scored
@@ -29,26 +30,25 @@ def add_course(draft: Draft, cohort: Records, model: TopicModel, shares: Array, 
     # Years in a band of age. In a small cohort, few narrow bands would hold enough patients to show.
     band = draft.facts["age_band"] = 5 if len(cohort) >= 25 * draft.min_cell else 10
     carrying = cohort.with_columns(pl.Series("shares", shares))
-    sums, periods = zip(*carrying.map(partial(_course, model, days, band), "Following topics"), strict=True)
+    periods, sums = Frames.beside(partial(_course, model, days, band), carrying.shards(), "Following topics")
     with draft.part("Topics by age"):
         _add_rates_by_age(draft, np.sum(sums, axis=0), band)
     with draft.part("Topics by period"):
         if not days:
             raise Unsupported("The diagnoses have no dates, or each patient's all fall on one day.")
-        draft.patients["periods"] = by_period = pl.concat(periods)
+        draft.patients["periods"] = periods
         draft.facts["periods"] = {"years": period}
     if days and model.centres is not None:
         with draft.part("The flow between subgroups"):
-            _add_flow(draft, by_period, len(model.centres))
+            _add_flow(draft, periods.gather(_moves), len(model.centres))
 
 
-def _course(model: TopicModel, days: int, band: int, shard: Shard) -> tuple[Array, pl.DataFrame]:
+def _course(model: TopicModel, days: int, band: int, shard: Shard) -> tuple[pl.DataFrame, Array]:
     baseline = model.baseline
     occasions = Occasions.of(shard, baseline.grouping, baseline.unit)
     sums = _age_sums(occasions, model, shard.patients["shares"].to_numpy(), band)
-    return sums, _periods(
-        occasions, model, days, shard.patients.select("patient_id")
-    ) if days else pl.DataFrame()
+    ids = shard.patients.select("patient_id")
+    return _periods(occasions, model, days, ids) if days else ids.clear(), sums
 
 
 def _age_sums(occasions: Occasions, model: TopicModel, shares: Array, width: int) -> Array:
@@ -119,10 +119,17 @@ def _periods(occasions: Occasions, model: TopicModel, days: int, ids: pl.DataFra
     return pl.concat(frames).sort("patient_id", "period")
 
 
-def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
-    earlier = periods.select("patient_id", "period", first="subgroup")
-    later = periods.select("patient_id", pl.col("period") - 1, second="subgroup")
-    moves = earlier.join(later, on=["patient_id", "period"]).filter(
+def _moves(periods: pl.LazyFrame) -> pl.LazyFrame:
+    """Each patient's subgroups in two periods running, and whether that is their first such pair."""
+    period, subgroup = pl.col("period").cast(pl.Int8), pl.col("subgroup").cast(pl.Int16)
+    earlier = periods.select("patient_id", period, first=subgroup)
+    later = periods.select("patient_id", period - 1, second=subgroup)
+    moves = earlier.join(later, on=["patient_id", "period"], maintain_order="left")
+    return moves.with_columns(new=pl.col("patient_id").is_first_distinct()).drop("patient_id")
+
+
+def _add_flow(draft: Draft, moves: pl.DataFrame, groups: int) -> None:
+    moves = moves.with_columns(patient=pl.col("new").cum_sum()).filter(
         pl.len().over("period") >= max(draft.min_cell, 2)
     )
     if moves.is_empty():
@@ -148,7 +155,7 @@ def _add_flow(draft: Draft, periods: pl.DataFrame, groups: int) -> None:
             Counts("patients", sums=[["from"], ["to"]], derived=["share"]),
             append=True,
         )
-    stayed, patient = first == second, moves["patient_id"].rank("dense").to_numpy().astype(np.int64)
+    stayed, patient = first == second, moves["patient"].rank("dense").to_numpy().astype(np.int64)
     if not is_small(np.array([stayed.sum(), (~stayed).sum()]), draft.min_cell).any():
         share = proportion(stayed, np.ones(len(stayed)), patient)
         sizes = np.bincount(first, minlength=groups) * np.bincount(second, minlength=groups)
