@@ -42,13 +42,15 @@ def _cohort(data: Any, settings: Any) -> "Records":
 def read(data: Any = None, **options: Any) -> "Records":
     """Read a dataset once, for several studies. Frames may also be named: `read(patients=..., labs=...)`."""
     from phenoloom.records.schema import TABLES
-    from phenoloom.settings.reading import ReadSettings
+    from phenoloom.runtime.shards import working
+    from phenoloom.settings.study import LoadSettings
     from phenoloom.sources.read import read
 
     if data is None:
         data = {name: options.pop(name) for name in ("patients", *TABLES) if name in options}
-    settings = ReadSettings.check(options)
-    records = read(data, settings)
+    settings = LoadSettings.check(options)
+    with working(settings):
+        records = read(data, settings)
     return records if records is data else replace(records, read_with=recorded(settings))
 
 

@@ -15,6 +15,10 @@ class RunSettings(Options):
     quiet: bool = option(False, "Show no progress.")
 
 
+class LoadSettings(ReadSettings, RunSettings):
+    """The options of `phenoloom.read`."""
+
+
 class DataSettings(CohortSettings, ReadSettings, RunSettings):
     """The options of every command that reads a cohort."""
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from phenoloom.evaluate.baselines import Ceiling
-from phenoloom.evaluate.calibration import Logistic, calibrate
+from phenoloom.evaluate.calibration import Logistic, calibrate, log_odds
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
 from phenoloom.studies.parts.prediction import Predictor

@@ -34,8 +34,8 @@ def add_rival(
 ) -> TopicModel:
     """Fit the other kind of model with as many topics and subgroups, and publish both side by side."""
     kind: Kind = "pdm" if model.topics.kind == "lda" else "lda"
-    rows = np.flatnonzero(study.training)[:MOST_COMPARED]
     counts = study.sample.rows(slice(MOST_COMPARED))
+    rows = np.flatnonzero(study.training)[: counts.observed.shape[0]]
     table = study.baseline.table(counts, kind)
     topics = fit_topics(
         table, Topics.blank(kind, len(model.topics)), settings.seed, starts=settings.starts
