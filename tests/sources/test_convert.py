@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from phenoloom.records import writer
+from phenoloom.records import spill, writer
 from phenoloom.records.folder import MANIFEST
 from phenoloom.records.schema import PATIENTS, TABLES
 from phenoloom.runtime.errors import InputError
@@ -76,6 +76,20 @@ def test_the_store_does_not_depend_on_row_order_batches_or_threads(frames, monke
     assert cells(first, "diagnoses", "patient_id") == sorted(frames["diagnoses"]["patient_id"])
     changed = frames | {"terms": frames["terms"].with_columns(term=pl.lit("cough"))}
     assert read_with(changed).provenance.fingerprint != first.provenance.fingerprint
+
+
+@pytest.mark.parametrize("shard_events", [30, 400])
+def test_regrouping_many_batches_for_many_shards_changes_nothing(frames, monkeypatch, shard_events):
+    monkeypatch.setattr(writer, "SHARD_EVENTS", shard_events)
+    first, slices = read_with(frames), []
+    monkeypatch.setattr(plain, "BATCH_ROWS", 13)
+    monkeypatch.setattr(spill, "_slice", lambda *at, own=spill._slice: slices.append(at) or own(*at))
+    read_with(frames)
+    plainly = len(slices)
+    monkeypatch.setattr(spill, "FAN", 4)
+    monkeypatch.setattr(spill, "MOST_READS", 2)
+    assert_same(first, read_with(frames))
+    assert shard_events == 400 or len(slices) - plainly < plainly / 2
 
 
 def test_a_temporary_store_lasts_as_long_as_any_view(frames):

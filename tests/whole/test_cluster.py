@@ -1,6 +1,8 @@
 """A real Dask scheduler, with worker processes on loopback, gives the local result."""
 
+import gzip
 import os
+import shutil
 import signal
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +15,7 @@ from scipy import sparse
 
 import phenoloom as ph
 from phenoloom.models import ICA, whitening
-from phenoloom.records import writer
+from phenoloom.records import spill, writer
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.shards import workers
 from phenoloom.settings.simulate import SimulateSettings
@@ -115,7 +117,8 @@ def test_text_is_read_in_pieces(read_both_ways, tmp_path, ending, listed):
     assert read_both_ways(labs(tmp_path, rows, ending, "utf-8-sig", **patients), 4000) == {"labs"}
 
 
-def test_row_groups_and_small_files_are_read_in_pieces(read_both_ways, tmp_path):
+def test_row_groups_and_small_files_are_read_in_pieces(read_both_ways, tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "MOST_READS", 0.5)
     rows = pl.read_csv(labs(tmp_path / "text", lab_rows(3000)) / "labs.csv")
     (folder := tmp_path / "data" / "terms").mkdir(parents=True)
     rows.write_parquet(folder.parent / "labs.parquet", row_group_size=230)
@@ -163,9 +166,15 @@ def test_an_error_is_the_local_one(cluster, monkeypatch, tmp_path, bad):
 @pytest.mark.parametrize(
     "name", ["mimic4_demo", "mimic4_demo_meds", "omop_synthea27nj", "synthea_csv_small", "nafld"]
 )
-def test_other_layouts_are_read_in_pieces(read_both_ways, shared, name):
-    mapping = EXAMPLES / f"{name}.toml"
-    assert read_both_ways(shared / name, 300_000, mapping=mapping if mapping.exists() else None)
+def test_other_layouts_are_read_in_pieces(read_both_ways, shared, tmp_path, name):
+    data, mapping = shutil.copytree(shared / name, tmp_path / name, copy_function=shutil.copyfile), None
+    for path in list(data.rglob("*.csv.gz")):  # which cannot be cut
+        path.parent.chmod(0o700)
+        path.with_suffix("").write_bytes(gzip.decompress(path.read_bytes()))
+        path.unlink()
+    if (example := EXAMPLES / f"{name}.toml").exists():
+        (mapping := tmp_path / "dataset.toml").write_text(example.read_text().replace(".csv.gz", ".csv"))
+    assert read_both_ways(data, max(path.stat().st_size for path in data.rglob("*")) // 6, mapping=mapping)
 
 
 class Killer(SchedulerPlugin):

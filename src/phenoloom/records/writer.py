@@ -54,6 +54,7 @@ def write_shards(
     parts = patients.partition_by("shard", maintain_order=True)
     shard_path(folder, 0).parent.mkdir(parents=True)
     writer = ShardWriter(entries)
+    spill.regroup(len(parts))
 
     def write(part: pl.DataFrame) -> tuple[pl.DataFrame, bytes, Tally]:
         tables, noticed = _events_of(part, spill, finish)
