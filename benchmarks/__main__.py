@@ -1,4 +1,4 @@
-"""Run the named benchmarks, or all but the longest: python -m benchmarks [NAME ...]"""
+"""Run the named benchmarks, or all but the two longest: python -m benchmarks [NAME ...]"""
 
 import ast
 import subprocess
@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 # These take ten minutes or more and gigabytes of disk, and run only when named.
-LONG = {"ica_paper"}
+LONG = {"growth", "ica_paper"}
 
 
 def available():

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import polars as pl
 
-from phenoloom.features.plausible import Bounds
+from phenoloom.features.plausible import Bounds, bounds_and_units
 from tests.audit.clinic import clinic
 from tests.extracts import read_with
 
@@ -32,7 +32,7 @@ def test_no_limit_is_set_by_one_patient():
 
 
 def test_labs_are_cleaned_as_columns_are():
-    bounds = Bounds.of_labs(read_with(clinic(0, 200)), 11)
+    bounds, _ = bounds_and_units(read_with(clinic(0, 200)), 11)
     values = np.array([[7.3, 140, 5], [735, 9999, 1e9], [6.1, 90, np.nan]])
     names = ["ph", "sodium", "unknown"]
     labs = pl.DataFrame({"code": names * 3, "value": values.ravel()})

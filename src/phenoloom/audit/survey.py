@@ -1,13 +1,13 @@
 """One pass over the shards, which leaves small tables of sums for the checks to read."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import lru_cache, partial, reduce
+from functools import lru_cache, partial
 
 import polars as pl
 
 from phenoloom.audit.ranges import tally_values
 from phenoloom.records.store import Records, Shard
-from phenoloom.runtime.shards import sum_shards
+from phenoloom.runtime.shards import merge_shards
 from phenoloom.vocab.grouping import Grouping
 
 Survey = Mapping[str, pl.DataFrame]
@@ -32,7 +32,7 @@ _patients = pl.col("row").n_unique().cast(pl.Int64).alias("patients")
 
 def survey(records: Records, tables: Sequence[str]) -> Survey:
     """A table of sums is absent where the data has nothing to put in it."""
-    return reduce(_add, (_table_sums(records, table) for table in tables), {})
+    return _add(*(_table_sums(records, table) for table in tables))
 
 
 def _table_sums(records: Records, table: str) -> Survey:
@@ -41,7 +41,7 @@ def _table_sums(records: Records, table: str) -> Survey:
     kept = _kept_sums(dataset) if records.whole else {}
     if table not in kept:
         step = partial(_survey, table=table, calendar=records.provenance.time_kind == "calendar")
-        kept[table] = sum_shards(step, records.shards(), f"Checking {table}", add=_add)
+        kept[table] = merge_shards(step, records.shards(), _add, f"Checking {table}")
     return kept[table]
 
 
@@ -50,10 +50,9 @@ def _kept_sums(_dataset: Hashable) -> dict[str, Survey]:
     return {}
 
 
-def _add(first: Survey, second: Survey) -> Survey:
-    both = first.keys() & second.keys()
-    stacked = {name: pl.concat([first[name], second[name]]) for name in both}
-    return {**first, **second, **{name: rows.group_by(_KEYS[name]).sum() for name, rows in stacked.items()}}
+def _add(*parts: Survey) -> Survey:
+    stacked = {name: [part[name] for part in parts if name in part] for name in _KEYS}
+    return {name: pl.concat(rows).group_by(_KEYS[name]).sum() for name, rows in stacked.items() if rows}
 
 
 def _survey(shard: Shard, table: str, calendar: bool) -> Survey:

@@ -84,7 +84,7 @@ def comorbidity(records: Records) -> pl.DataFrame:
             "Elixhauser and Charlson need diagnoses in ICD-9 or ICD-10, and most patients here have none. "
             "Map the codes to ICD or, if they are ICD, name their system with --code-system."
         )
-    codes = records.gather(_distinct_codes).unique()
+    codes = records.tally(_distinct_codes, ["system", "code"])
     names = list(comorbidity_codes())
     flags = records.gather(partial(_flags, listed=categories(codes).filter(pl.any_horizontal(names))))
     flags = flags.with_columns(pl.col(mild) & ~pl.col(severe) for mild, severe in _MORE_SEVERE.items())

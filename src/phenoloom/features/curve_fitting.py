@@ -15,7 +15,7 @@ from phenoloom.records.schema import DAYS_PER_YEAR, MASKED_AGE, years_between
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
-from phenoloom.runtime.shards import sum_shards
+from phenoloom.runtime.shards import merge_shards
 from phenoloom.settings.signatures import SignaturesSettings
 
 # The covariance is variables x variables.
@@ -64,9 +64,9 @@ def _seen(shard: Shard, curves: Curves) -> pl.DataFrame:
     )
 
 
-def _add_seen(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+def _add_seen(*parts: pl.DataFrame) -> pl.DataFrame:
     values = pl.col("values").explode().drop_nulls().head(_MEDIAN_PATIENTS)
-    return pl.concat([first, second]).group_by("table", "variable").agg(pl.col("patients").sum(), values)
+    return pl.concat(parts).group_by("table", "variable").agg(pl.col("patients").sum(), values)
 
 
 def _courses(shard: Shard) -> pl.DataFrame:
@@ -77,7 +77,7 @@ def _candidates(training: Records, reader: SeriesReader, codes: pl.DataFrame) ->
     """VARIABLES and `patients`, the most widely seen first."""
     every = codes.select("table", "variable", usual=pl.lit(0.0)).unique().sort("table", "variable")
     count = partial(_seen, curves=Curves(every, reader, codes, window=1, open_courses=False))
-    seen = sum_shards(count, training.shards(), "Variables", add=_add_seen)
+    seen = merge_shards(count, training.shards(), _add_seen, "Variables")
     unit = pl.col("code").replace_strict(reader.units, default=None, return_dtype=pl.String)
     # A bare number says less than the variable's name, which holds its system.
     label = pl.when(pl.col("label").str.contains(r"^[\d.]+$")).then("variable").otherwise("label")

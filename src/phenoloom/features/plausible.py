@@ -1,6 +1,6 @@
 """Keeping a few wild lab values from driving a fit.
 
-    bounds = Bounds.of_labs(training_records, min_cell)    # or Bounds.of_columns(X_train, names, min_cell)
+    bounds, _ = bounds_and_units(training, min_cell)       # or Bounds.of_columns(X_train, names, min_cell)
     labs = bounds.clean(shard.scan("labs").collect())      # or X = bounds.clean_columns(X, names)
     saved = bounds.to_json()
 
@@ -20,7 +20,7 @@ from phenoloom.audit.ranges import Range, add_tallies, each_tally, plausible_ran
 from phenoloom.features.units import lab_units
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
-from phenoloom.runtime.shards import sum_shards
+from phenoloom.runtime.shards import merge_shards
 
 _LIMITS = ("floor", "low", "high", "ceiling")
 
@@ -34,19 +34,6 @@ class Bounds:
     """Each test's range, by its code in the labs table, or its column's name. An unknown test is left alone."""
 
     ranges: Mapping[str, Range]
-
-    @classmethod
-    def of_labs(cls, training: Records, min_cell: int) -> "Bounds":
-        tallies = sum_shards(_tally, training.shards(), add=add_tallies)
-        units = lab_units(training)
-        names = dict(training.labels.filter(pl.col("table") == "labs").select("code", "label").iter_rows())
-        return cls(
-            {
-                code: plausible_range(tally, names.get(code) or code, units.get(code), min_cell)
-                for code, tally in each_tally(tallies)
-                if tally.highest.sum() >= min_cell  # A rarer test's name would be disclosed.
-            }
-        )
 
     @classmethod
     def of_columns(cls, training: Array, names: Sequence[str], min_cell: int) -> "Bounds":
@@ -107,5 +94,11 @@ class Bounds:
 
 def bounds_and_units(training: Records, min_cell: int) -> tuple[Bounds, dict[str, str]]:
     """What a model saves of the labs. Neither names a test that few patients have."""
-    bounds = Bounds.of_labs(training, min_cell)
-    return bounds, {test: unit for test, unit in lab_units(training).items() if test in bounds.ranges}
+    tallies, units = merge_shards(_tally, training.shards(), add_tallies, "Lab ranges"), lab_units(training)
+    names = dict(training.labels.filter(pl.col("table") == "labs").select("code", "label").iter_rows())
+    ranges = {
+        code: plausible_range(tally, names.get(code) or code, units.get(code), min_cell)
+        for code, tally in each_tally(tallies)
+        if tally.highest.sum() >= min_cell
+    }
+    return Bounds(ranges), {test: unit for test, unit in units.items() if test in ranges}

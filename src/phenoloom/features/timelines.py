@@ -114,7 +114,7 @@ def _tally(shard: Shard, timelines: Timelines) -> pl.DataFrame:
 
 def variable_tally(records: Records, timelines: Timelines) -> pl.DataFrame:
     """Each `variable`: the `patients` who have it, those `measured`, and the `mean` and `sd` of their means."""
-    sums = records.gather(partial(_tally, timelines=timelines)).group_by("variable").sum()
+    sums = records.tally(partial(_tally, timelines=timelines), ["variable"])
     measured = pl.when(pl.col("measured") > 0).then("measured")
     mean = pl.col("total") / measured
     sd = (pl.col("squares") / measured - mean**2).clip(0).sqrt()

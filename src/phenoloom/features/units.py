@@ -14,7 +14,7 @@ def _units(shard: Shard) -> pl.DataFrame:
 
 def lab_units(records: Records) -> dict[str, str]:
     """The unit of each test that has one."""
-    return dict(sorted(records.gather(_units).rows()))
+    return dict(sorted(records.tally(_units, ["code", "unit"]).rows()))
 
 
 def in_units(labs: pl.DataFrame, units: Mapping[str, str]) -> pl.DataFrame:

@@ -38,6 +38,6 @@ def _code_counts(shard: Shard, table: str) -> pl.DataFrame:
 
 def variable_table(records: Records, table: str, grouping: Grouping) -> pl.DataFrame:
     """Each code of a table: its `system`, `code`, `variable`, `label`, kind of `match`, and `rows`."""
-    codes = records.gather(partial(_code_counts, table=table)).group_by(_CODE).agg(pl.col("rows").sum())
+    codes = records.tally(partial(_code_counts, table=table), _CODE)
     variables = grouping.variables(table, codes, records.labels)
     return variables.join(codes, on=_CODE, nulls_equal=True, maintain_order="left")

@@ -1,6 +1,6 @@
 """Reading from the store: all records, a cohort's, or those known at a date."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -9,7 +9,7 @@ import polars as pl
 
 from phenoloom.records.schema import EXTRA, TABLES, Provenance
 from phenoloom.records.shard_file import scan_table
-from phenoloom.runtime.shards import map_shards
+from phenoloom.runtime.shards import map_shards, merge_shards
 
 R = TypeVar("R")
 
@@ -94,6 +94,10 @@ class Records:
     def gather(self, function: Callable[[Shard], pl.DataFrame], label: str | None = None) -> pl.DataFrame:
         """Stack the frames that a function makes of each shard."""
         return pl.concat(self.map(function, label))
+
+    def tally(self, function: Callable[[Shard], pl.DataFrame], by: Sequence[str]) -> pl.DataFrame:
+        """A row for each distinct value of the columns `by` in those frames, with the sums of the others."""
+        return merge_shards(function, self.shards(), lambda *parts: pl.concat(parts).group_by(by).sum())
 
     def table(self, table: str) -> pl.DataFrame:
         """A whole table in memory. Studies use `map` instead, so that memory follows the shard."""

@@ -31,6 +31,7 @@ class _Workers:
 
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_MERGED_AT_ONCE = 8
 _ALL_CORES = _Workers(_CORES)
 _workers: ContextVar[_Workers] = ContextVar("workers", default=_ALL_CORES)
 
@@ -180,6 +181,16 @@ def sum_shards(
 ) -> R:
     """Add up a function's results in the shards' order, holding only a few of them at a time."""
     return reduce(add, each_shard(function, shards, label, local=local))
+
+
+def merge_shards(
+    function: Callable[[T], R], shards: Iterable[T], merge: Callable[..., R], label: str | None = None
+) -> R:
+    """`sum_shards` for tallies, where merging several costs little more than merging one."""
+    held: list[R] = []
+    for result in each_shard(function, shards, label):
+        held = [merge(*held), result] if len(held) > _MERGED_AT_ONCE else [*held, result]
+    return merge(*held)
 
 
 def blocks(rows: int, size: int) -> list[slice]:

@@ -18,7 +18,6 @@ from phenoloom.results.disclosure import Counts
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.frames import Frames
-from phenoloom.runtime.shards import sum_shards
 from phenoloom.studies.signatures.learners import RiskModel
 from phenoloom.studies.signatures.model import factor_columns, factor_values
 
@@ -103,10 +102,6 @@ def _new_diagnoses(shard: Shard, codes: pl.DataFrame, last_day: int, groups: lis
     )
 
 
-def _add(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([first, second]).group_by("variable").sum()
-
-
 def add_later_diagnoses(
     draft: Draft, evaluation: Records, raising: dict[int, Array], curves: Curves, last_day: int
 ) -> None:
@@ -116,7 +111,7 @@ def add_later_diagnoses(
     groups = [f"factor_{factor}" for factor in raising]
     codes = curves.codes.filter(table="diagnoses").select("system", "code", "variable")
     count = partial(_new_diagnoses, codes=codes, last_day=last_day, groups=groups)
-    counts = sum_shards(count, records.shards(), add=_add)
+    counts = records.tally(count, ["variable"])
     counts = counts.join(curves.variables.select("variable", "label"), on="variable")
     size, total, cases, others = (
         pl.col("patients"),
