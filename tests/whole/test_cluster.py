@@ -117,6 +117,18 @@ def test_text_is_read_in_pieces(read_both_ways, tmp_path, ending, listed):
     assert read_both_ways(labs(tmp_path, rows, ending, "utf-8-sig", **patients), 4000) == {"labs"}
 
 
+def test_workers_read_the_commands_files_from_any_folder(read_both_ways, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    labs(tmp_path / "extract", [*lab_rows(600), *["1,23/04/2015,a,1"] * 400])
+    assert read_both_ways("extract", 4000) == {"labs"}
+    monkeypatch.setattr(pieces, "_stamps", lambda files: [(0, 0)] * len(files))  # here, and not on workers
+    assert not read_both_ways("extract", 4000)
+
+
+def test_a_decimal_comma_in_one_piece_alone_is_left_to_one_reader(read_both_ways, tmp_path):
+    assert not read_both_ways(labs(tmp_path, [*lab_rows(600), *['1,2015-03-20,a,"1,5"'] * 600]), 4000)
+
+
 def test_row_groups_and_small_files_are_read_in_pieces(read_both_ways, tmp_path, monkeypatch):
     monkeypatch.setattr(spill, "MOST_READS", 0.5)
     rows = pl.read_csv(labs(tmp_path / "text", lab_rows(3000)) / "labs.csv")

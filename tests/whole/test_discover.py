@@ -1,4 +1,4 @@
-import errno
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,8 @@ from phenoloom.simulate.population import simulate
 from phenoloom.studies import result as results
 from phenoloom.studies import topics
 from tests.leaks import leaks
+
+ONE = pl.DataFrame({"a": [1]})
 
 
 @pytest.fixture(scope="module")
@@ -73,11 +75,10 @@ def test_a_dry_run_prints_each_cohort_and_writes_nothing(cli, extract, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_full_disk_is_said_to_be_full(cli, extract, tmp_path, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(results, "write_folder", fail)
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+@pytest.mark.parametrize("write", [ONE.write_parquet, ONE.write_ipc, lambda path: path.write_text("a")])
+def test_a_full_disk_is_said_to_be_full(cli, extract, tmp_path, monkeypatch, write):
+    monkeypatch.setattr(results, "write_folder", lambda *_: write(Path("/dev/full")))
     run = cli("inspect", extract, "-o", tmp_path / "out", "--quiet")
     assert (run.status, list(tmp_path.iterdir())) == (2, [])
     assert "disk is full" in run.err

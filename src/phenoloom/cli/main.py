@@ -12,6 +12,7 @@ from types import FrameType
 from phenoloom.cli.parser import parse
 from phenoloom.runtime.errors import InputError
 
+_FULL = errno.ENOSPC, errno.EDQUOT
 _STOPPED = 130
 
 
@@ -57,15 +58,16 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("phenoloom: stopped.", file=sys.stderr, flush=True)
         return _STOPPED
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT) or "os error 28" in str(error):
+    except Exception as error:
+        # Polars reports the system's errors in the text of its own.
+        if any(getattr(error, "errno", 0) == code or f"(os error {code})" in str(error) for code in _FULL):
             return _refuse(
                 "The disk is full. Free some space, or point -o and TMPDIR (TEMP on Windows) elsewhere."
             )
         if isinstance(error, BrokenPipeError):  # as after `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return 0
-        if error.filename is None:
+        if not isinstance(error, OSError) or error.filename is None:
             raise
         return _refuse(f"Cannot use {error.filename}: {error.strerror}.")
 

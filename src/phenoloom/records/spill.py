@@ -23,7 +23,7 @@ class Spill:
     """Each batch is one Arrow file, sorted by `key`, so that a run of keys is one slice of every file."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True)
+        folder.mkdir()  # A worker that starts late must not bring back a private folder that was removed.
         self.folder = folder
         self.rows: Counter[str] = Counter()
         self.filled: dict[str, set[str]] = defaultdict(set)  # the columns that hold any value

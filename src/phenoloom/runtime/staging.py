@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -17,7 +17,13 @@ class PrivateFolder:
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="phenoloom-"))
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self.remove = weakref.finalize(self, _remove, self.path)
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError):  # Moved first, so that a task that still runs can add nothing to it.
+        folder = folder.rename(f"{folder}.removed")
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def check_folder(out: Path, overwrite: bool, is_ours: Callable[[Path], bool]) -> None:

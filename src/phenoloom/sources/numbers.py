@@ -5,13 +5,12 @@ from dataclasses import replace
 import polars as pl
 
 from phenoloom.sources.cells import as_value, without
-from phenoloom.sources.spelling import Spelling
+from phenoloom.sources.spelling import ASSUMED_POINT, Spelling
 
 _EXPONENT = r"([eE][+-]?\d+)?"
 _POINT = rf"^[+-]?(\d*|[1-9]\d{{0,2}}([, ']\d{{3}})+)(\.\d*)?{_EXPONENT}$"
 _COMMA = rf"^[+-]?(\d*|[1-9]\d{{0,2}}([. ']\d{{3}})+)(,\d+)?{_EXPONENT}$"
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-_ASSUMED_POINT = "1.234 read with a decimal point"
 
 
 def parse_numbers(cells: pl.Series, spelling: Spelling, where: str) -> pl.Series:
@@ -51,8 +50,8 @@ def _read(distinct: pl.Series, spelling: Spelling, where: str) -> pl.Series:
     either = text.filter(text.str.contains(_EITHER))
     doubtful = either if spelling.semicolons else either.filter(either.str.contains(","))
     if mark is None and len(either) > len(doubtful):
-        spelling.shown.add(_ASSUMED_POINT)
-    too_late = mark == "comma" and _ASSUMED_POINT in spelling.shown
+        spelling.shown.add(ASSUMED_POINT)
+    too_late = mark == "comma" and ASSUMED_POINT in spelling.shown
     if (mark is None and len(doubtful)) or too_late:
         example = "1.234" if too_late else doubtful.sort()[0]
         spelling.doubt = (

@@ -1,8 +1,11 @@
 """How one table writes its dates and numbers, as far as its rows have shown so far."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from phenoloom.settings.reading import ReadSettings
+
+ASSUMED_POINT = "1.234 read with a decimal point"
 
 
 @dataclass
@@ -21,3 +24,9 @@ class Spelling:
         """The one of these readings that the rows have shown, unless they have shown none or several."""
         shown = self.shown.intersection(readings)
         return shown.pop() if len(shown) == 1 else None
+
+
+def read_alike(parts: Sequence[set[str]]) -> bool:
+    """Whether parts of a table, which have each `shown` this and left no doubt, were read as the whole would be."""
+    others = set().union(*parts) - {"point", ASSUMED_POINT}
+    return others in (set(), {"dmy"}, {"mdy"}) or all(part == parts[0] for part in parts)

@@ -108,7 +108,7 @@ def run(records: Records, settings: OnsetSettings) -> Draft:
         draft.patients["recruitment"] = recruitment_list(
             model, records, timelines, Rows(scored, _use == "today")
         )
-    explanation.add_models(draft, model, trained, case_control)
+    explanation.add_models(draft, model, trained, case_control.where(fitting))
     draft.model = model.saved()
     return draft
 

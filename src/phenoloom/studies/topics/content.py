@@ -77,13 +77,20 @@ def _name(labels: list[str]) -> str:
     return pairs[0] if pairs else first
 
 
-def add_posterior(draft: Draft, table: CountTable, fit: Fit, settings: TopicsSettings) -> None:
+def add_posterior(draft: Draft, table: CountTable, fit: Fit, settings: TopicsSettings, sampled: bool) -> None:
     """Add the Gibbs sampler's means, credible intervals and R-hat to `loadings` and `topics`."""
     posterior = sample_topics(
         table, fit.topics, fit.amounts, settings.seed,
         chains=settings.chains, burn_in=settings.burn_in, draws=settings.draws,
     )  # fmt: skip
-    for name, drawn in (("loadings", posterior.weights), ("topics", posterior.overall_shares)):
+    estimates = {"loadings": posterior.weights, "topics": posterior.overall_shares}
+    if sampled:
+        del estimates["topics"]  # The mean share of these patients is not the cohort's.
+        draft.warn(
+            f"The credible intervals come from a random {len(table):,} of the patients, and are wider than "
+            "those of all would be."
+        )
+    for name, drawn in estimates.items():
         columns = {
             "posterior_mean": drawn.mean,
             "credible_low": drawn.low,

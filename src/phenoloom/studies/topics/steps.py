@@ -49,12 +49,7 @@ def run(records: Records, settings: TopicsSettings) -> Draft:
     add_topics(draft, model, shares)
     if settings.inference == "gibbs":
         step("Sampling the posterior")
-        add_posterior(draft, table, fit, settings)
-        if len(table) < study.training.sum():
-            draft.warn(
-                f"The credible intervals come from a random {len(table):,} of the patients, and are wider than "
-                "those of all would be."
-            )
+        add_posterior(draft, table, fit, settings, sampled=len(table) < study.training.sum())
     if settings.include is not None:
         with draft.part("Comorbidities of the index disease"):
             add_companions(draft, model, shares, study.codes, settings.include)
