@@ -1,6 +1,5 @@
 """Doc2Vec beside gensim, on planted groups of token sequences."""
 
-import os
 from functools import partial
 
 import numpy as np
@@ -8,7 +7,8 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 from sklearn.preprocessing import normalize
 
-from benchmarks.harness import memory, named, print_table, timed
+from benchmarks.harness import apart, memory, named, peer, print_table, timed, timed_warm
+from benchmarks.with_gensim import doc2vec
 from phenoloom.models import Doc2Vec
 from tests.planted_stays import grouped_sequences
 
@@ -22,23 +22,9 @@ def ours(lists, mode):
     return Doc2Vec(64, mode, 5, random_state=0).fit_transform(lists)
 
 
-def gensim_model(lists, mode, epochs=10):
-    from gensim.models import doc2vec
-
-    documents = [doc2vec.TaggedDocument(tokens, [row]) for row, tokens in enumerate(lists)]
-    return doc2vec.Doc2Vec(
-        documents,
-        dm=mode == "dm",
-        vector_size=64,
-        window=5,
-        min_count=1,
-        epochs=epochs,
-        workers=os.cpu_count(),
-    )
-
-
 def theirs(lists, mode, epochs=10):
-    return gensim_model(lists, mode, epochs).dv.vectors
+    """gensim's vectors, and its seconds."""
+    return apart(partial(timed_warm, partial(doc2vec, mode=mode, epochs=epochs), lists), peer("gensim"))
 
 
 def recovery(vectors, groups):
@@ -56,13 +42,13 @@ def main():
             vectors, seconds = timed(lambda: ours(lists, mode), 3)  # noqa: B023
             row = {"data": case, "mode": mode, "ours, s": seconds, "ours, ARI": recovery(vectors, groups)}
             for epochs in (5, 10):
-                vectors, theirs_seconds = timed(lambda: theirs(lists, mode, epochs))  # noqa: B023
+                vectors, theirs_seconds = theirs(lists, mode, epochs)
                 row |= {
                     f"gensim {epochs} epochs, s": theirs_seconds,
                     f"gensim {epochs} epochs, ARI": recovery(vectors, groups),
                 }
-            for name, fit in (("ours", ours), ("gensim", theirs)):
-                row |= named(name, memory(partial(fit, mode=mode), lists))
+            row |= named("ours", memory(partial(ours, mode=mode), lists))
+            row |= named("gensim", memory(partial(doc2vec, mode=mode), lists, python=peer("gensim")))
             rows.append(row | {"times as fast as 10 epochs": theirs_seconds / seconds})
     print_table("Doc2Vec, 64 numbers, from token lists to vectors (gensim's default is 10 epochs)", rows)
 

@@ -6,6 +6,7 @@ module needs only the standard library, as a peer may run in an environment of i
 
 import ctypes
 import gc
+import os
 import pickle
 import re
 import subprocess
@@ -31,6 +32,25 @@ os.dup2(2, 1)
 with answer:
     pickle.dump(pickle.load(sys.stdin.buffer)(), answer)
 """
+# These have no build for the project's Python, and run under the one that PEER_PYTHON names.
+PEERS = {"gensim": ["gensim==4.4.0"], "medspacy": ["medspacy", "numpy<2"]}
+
+
+def peer(name):
+    """The Python of a peer's own environment, which is made on first use and then kept."""
+    folder = Path(__file__).parents[1] / f".venv-{name}"
+    if not (folder / "installed").exists():
+        subprocess.run([os.environ.get("PEER_PYTHON", "python3.12"), "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "-q", *PEERS[name]], check=True)
+        (folder / "installed").touch()
+    return folder / "bin" / "python"
+
+
+def apart(call, python=sys.executable):
+    """The result of a call in a fresh process."""
+    import cloudpickle
+
+    return pickle.loads(subprocess.check_output([python, "-c", PICKLED_CALL], input=cloudpickle.dumps(call)))
 
 
 def timed(function, repeats=1):
@@ -101,16 +121,28 @@ def memory_here(function, *inputs):
     return {"MB added": round(peak - before, 1), "MB in all": round(peak, 1)}
 
 
-def memory(function, *inputs):
+def memory(function, *inputs, python=sys.executable):
     """The peak resident memory that a call adds, and that of its whole process, with child processes in both.
 
     The call is made in a fresh process, off the clock. A call on a tenth of each input's rows comes first, so
     that libraries and compiled kernels count in the whole, as the inputs do, and not in what is added.
     """
-    import cloudpickle
+    return apart(partial(memory_here, function, *inputs), python)
 
-    call = cloudpickle.dumps(partial(memory_here, function, *inputs))
-    return pickle.loads(subprocess.check_output([sys.executable, "-c", PICKLED_CALL], input=call))
+
+def timed_warm(function, rows):
+    """`timed`, after a call on a tenth of the rows has loaded the libraries."""
+    function(_first_tenth(rows))
+    return timed(partial(function, rows))
+
+
+def stepped(start, rows, seconds=0.0):
+    """`start(rows)` gives a fit's step and its state. Returns the time and state after each of two steps or more."""
+    (step, state), spent, trace = start(rows), 0.0, []
+    while spent < seconds or len(trace) < 2:
+        spent += timed(step)[1]
+        trace.append((spent, state().copy()))
+    return trace
 
 
 def named(name, figures):

@@ -64,7 +64,7 @@ def recovery(folder):
                 stays, lists = token_lists(records)
                 planted = stays.join(truth, on="visit_id", maintain_order="left")["pathway"].to_numpy()
                 row["gensim's best mode, given K"] = max(
-                    gensim_recovery(theirs(lists, m), planted) for m in MODES
+                    gensim_recovery(theirs(lists, m)[0], planted) for m in MODES
                 )
             rows.append(row)
     print_table("Planted pathways from raw events (0: a continuum)", rows)
@@ -100,7 +100,7 @@ def physionet(_folder):
     died, folds = stays["died"].to_numpy(), stays.select(fold).to_series().to_numpy()
     clusters = {"Stay vectors": stays["subgroup"]}
     for mode in MODES:
-        X, areas = normalize(theirs(lists, mode)), []
+        X, areas = normalize(theirs(lists, mode)[0]), []
         for held in (folds == n for n in range(5)):
             model = GridSearchCV(LogisticRegression(), {"C": [0.1, 1, 10, 100]}, cv=3, scoring="roc_auc")
             areas.append(

@@ -1,24 +1,22 @@
 """LDA beside tomotopy, gensim and scikit-learn, at equal held-out likelihood.
 
 Every library's topics are scored by the same code on the same unseen rows. A peer is scored after each of its
-steps, off the clock, and stops as soon as it comes within `TOLERANCE` of ours: no user could stop it sooner.
+steps, off the clock, and its time ends as soon as it comes within `TOLERANCE` of ours: no user could stop it sooner.
 Building its corpus is off the clock too. Memory runs from the dense counts, through each library's own form of
 them, to our whole fit or a peer's second step. `python -m benchmarks.lda 5000 tomotopy` runs fewer rows
 and one peer.
 """
 
 import sys
-import time
 from functools import partial
 
 import numpy as np
 import tomotopy
-from gensim.matutils import Sparse2Corpus
-from gensim.models import LdaModel, LdaMulticore
 from scipy import sparse
 from sklearn.decomposition import LatentDirichletAllocation
 
-from benchmarks.harness import memory, print_table, timed
+from benchmarks.harness import apart, memory, peer, print_table, stepped, timed
+from benchmarks.with_gensim import lda_steps
 from phenoloom.models import LDA
 from phenoloom.runtime.shards import threads
 from tests.planted_counts import completion, plant_documents, plant_illnesses
@@ -43,15 +41,6 @@ def tomotopy_steps(counts):
     return partial(model.train, 5, workers=threads()), weights
 
 
-def gensim_steps(counts, kind=LdaModel, **options):
-    corpus = list(Sparse2Corpus(sparse.csr_matrix(counts), documents_columns=False))
-    words = {v: str(v) for v in range(VARIABLES)}
-    model = kind(
-        None, TOPICS, words, alpha=[PRIOR] * TOPICS, eta=PRIOR, eval_every=None, random_state=0, **options
-    )
-    return partial(model.update, corpus), model.get_topics
-
-
 def sklearn_steps(counts, **options):
     priors = {"doc_topic_prior": PRIOR, "topic_word_prior": PRIOR}
     model = LatentDirichletAllocation(TOPICS, total_samples=len(counts), random_state=0, **priors, **options)
@@ -60,8 +49,8 @@ def sklearn_steps(counts, **options):
 
 PEERS = {
     "tomotopy": tomotopy_steps,
-    "gensim": partial(gensim_steps, chunksize=500),
-    "gensim, multicore": partial(gensim_steps, kind=LdaMulticore, workers=threads(), chunksize=500),
+    "gensim": partial(lda_steps, topics=TOPICS, prior=PRIOR),
+    "gensim, multicore": partial(lda_steps, topics=TOPICS, prior=PRIOR, workers=threads()),
     "scikit-learn, online": partial(sklearn_steps, batch_size=256),
     "scikit-learn, batch": lambda counts: sklearn_steps(
         counts, batch_size=len(counts), learning_decay=0.0, n_jobs=threads()
@@ -69,20 +58,13 @@ PEERS = {
 }
 
 
-def race(step, weights, test, goal, limit):
-    spent, best = 0.0, -np.inf
-    while best < goal and spent < limit:
-        start = time.perf_counter()
-        step()
-        spent += time.perf_counter() - start
-        best = max(best, completion(weights().astype(float), test))
-    return spent, best
-
-
-def two_steps(peer, counts):
-    step, _ = peer(counts)
-    step()
-    step()
+def race(trace, test, goal):
+    """The time and score of the first step that reaches the goal, or else of the last."""
+    best = -np.inf
+    for spent, weights in trace:
+        if (best := max(best, completion(weights.astype(float), test))) >= goal:
+            return spent, best
+    return trace[-1][0], best
 
 
 def compare(title, counts, peers):
@@ -93,10 +75,12 @@ def compare(title, counts, peers):
     score = completion(model.components_, test)
     rows = [{"library": "phenoloom", "seconds": seconds, "held-out": f"{score:.4f}"} | megabytes]
     for name in peers:
-        spent, best = race(*PEERS[name](train), test, score - TOLERANCE, PATIENCE * seconds)
+        python = peer("gensim") if "gensim" in name else sys.executable
+        trace = apart(partial(stepped, PEERS[name], train, PATIENCE * seconds), python)
+        spent, best = race(trace, test, score - TOLERANCE)
         ratio = f"{'' if best >= score - TOLERANCE else 'over '}{spent / seconds:.1f}"
         row = {"library": name, "seconds": spent, "held-out": f"{best:.4f}", "times ours": ratio}
-        rows.append(row | memory(partial(two_steps, PEERS[name]), train))
+        rows.append(row | memory(partial(stepped, PEERS[name]), train, python=python))
     print_table(f"LDA, {title}: {len(train):,} x {VARIABLES}, {TOPICS} topics", rows)
 
 

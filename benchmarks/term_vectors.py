@@ -1,9 +1,10 @@
 """TermVectors beside gensim's CBOW, on planted synonyms."""
 
-import os
 import sys
+from functools import partial
 
-from benchmarks.harness import memory, named, print_table, timed
+from benchmarks.harness import apart, memory, named, peer, print_table, timed_warm
+from benchmarks.with_gensim import cbow
 from phenoloom.models import TermVectors
 from tests.planted_stays import neighbour_precision, synonym_sequences
 
@@ -18,24 +19,16 @@ def ours(lists):
     return list(model.vocabulary_), model.vectors_
 
 
-def theirs(lists):
-    from gensim.models import Word2Vec
-
-    model = Word2Vec(lists, vector_size=100, window=10, epochs=8, min_count=1, workers=os.cpu_count())
-    return model.wv.index_to_key, model.wv.vectors
-
-
 def main():
-    ours([["a", "b"]])
     rows = []
     cases = list(CASES)[: 1 if "--small" in sys.argv else None]
     for case in cases:
         lists = synonym_sequences(**CASES[case])
         row = {"data": case}
-        for name, fit in (("ours", ours), ("gensim", theirs)):
-            found, seconds = timed(lambda: fit(lists))  # noqa: B023
+        for name, fit, python in (("ours", ours, sys.executable), ("gensim", cbow, peer("gensim"))):
+            found, seconds = apart(partial(timed_warm, fit, lists), python)
             row |= {f"{name}, s": seconds, f"{name}, precision": neighbour_precision(*found)}
-            row |= named(name, memory(fit, lists))
+            row |= named(name, memory(fit, lists, python=python))
         rows.append(row | {"times as fast": row["gensim, s"] / row["ours, s"]})
     print_table("CBOW: 100 numbers, window 10, 8 epochs; precision of the 4 nearest neighbours", rows)
 

@@ -1,70 +1,16 @@
-"""Term extraction beside medspaCy, on ACI-BENCH's notes (Yim et al.) and the NegEx test kit (Chapman et al.).
+"""Term extraction beside medspaCy, on ACI-BENCH's notes (Yim et al.) and the NegEx test kit (Chapman et al.)."""
 
-medspaCy needs NumPy below 2, so it runs in an environment of its own: the one whose Python MEDSPACY_PYTHON
-names, or else one that is made and thrown away.
-"""
-
-import json
-import os
-import subprocess
 import sys
-import tempfile
-import venv
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
-from benchmarks.harness import measured, memory, print_table, timed
+from benchmarks.harness import apart, measured, memory, peer, print_table, timed
+from benchmarks.with_medspacy import extracted
 from phenoloom import extract_terms
 from phenoloom.runtime.shards import workers
 from phenoloom.text.lexicon import built_in_lexicon
 from tests.conftest import SAMPLES
-
-PEER = """
-import json, sys
-import medspacy, spacy
-from loguru import logger
-from medspacy.ner import TargetRule
-from benchmarks.harness import memory_here, timed
-
-logger.remove()
-job = json.load(sys.stdin)
-
-def pipeline():
-    # Its fastest form: spaCy's own tokeniser and sentence splitter, and no section detection.
-    nlp = spacy.blank("en")
-    nlp.add_pipe("sentencizer")
-    matcher = nlp.add_pipe("medspacy_target_matcher")
-    nlp.add_pipe("medspacy_context")
-    return nlp, matcher
-
-nlp, matcher = pipeline()
-matcher.add([TargetRule(phrase, "TERM") for phrase in job["phrases"]])
-
-def extract(notes):
-    return len([term._.is_negated for note in nlp.pipe(notes) for term in note.ents])
-
-memory = memory_here(extract, job["notes"])
-mentions, seconds = timed(lambda: extract(job["notes"]), 2)
-negated = []
-for phrase, sentence in job["sentences"]:
-    note = nlp.get_pipe("sentencizer")(nlp.make_doc(sentence))
-    at = sentence.find(phrase)
-    span = note.char_span(at, at + len(phrase), "TERM", alignment_mode="expand") if at >= 0 else None
-    note.ents = [span] if span else []
-    negated.append(any(term._.is_negated for term in nlp.get_pipe("medspacy_context")(note).ents))
-print(json.dumps({"seconds": seconds, "mentions": mentions, "negated": negated, "memory": memory}))
-"""
-
-
-def medspacy(**job):
-    with tempfile.TemporaryDirectory() as folder:
-        if not (python := os.environ.get("MEDSPACY_PYTHON")):
-            venv.create(folder, with_pip=True)
-            python = Path(folder) / ("Scripts" if os.name == "nt" else "bin") / "python"
-            subprocess.run([python, "-m", "pip", "install", "-q", "medspacy", "numpy<2"], check=True)
-        return json.loads(subprocess.check_output([python, "-c", PEER], input=json.dumps(job), text=True))
 
 
 def f1(said, truth):
@@ -97,7 +43,7 @@ def beside_medspacy(notes):
         | run["memory"]
         for name, run in (
             ("phenoloom", ours),
-            ("medspaCy", medspacy(notes=notes, phrases=phrases, sentences=sentences)),
+            ("medspaCy", apart(partial(extracted, notes, phrases, sentences), peer("medspacy"))),
         )
     ]
     print_table(f"Terms from {len(notes)} notes, with {len(phrases):,} phrases, on one core", rows)

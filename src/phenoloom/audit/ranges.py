@@ -46,7 +46,7 @@ class Tally(NamedTuple):
     lowest: Array
     highest: Array
 
-    def where(self, kept: Array) -> "Tally":
+    def where(self, kept: Array) -> Tally:
         return Tally(*(column[kept] for column in self))
 
     def quantiles(self, *shares: float) -> list[float]:

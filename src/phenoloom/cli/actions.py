@@ -2,16 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from phenoloom import api
 from phenoloom.runtime.errors import InputError
 from phenoloom.runtime.progress import showing
 from phenoloom.runtime.staging import protect_inputs, staged_file
 from phenoloom.settings.commands import COMMANDS
-
-if TYPE_CHECKING:
-    from phenoloom.studies.result import Result
+lazy from phenoloom.results.formats import write_csv
+lazy from phenoloom.runtime.shards import working
+lazy from phenoloom.simulate.population import simulate
+lazy from phenoloom.sources.read import read
+lazy from phenoloom.studies import inspection
+lazy from phenoloom.studies.result import Result, check_destination
 
 
 def perform(name: str, options: dict[str, Any]) -> int:
@@ -23,8 +26,6 @@ def perform(name: str, options: dict[str, Any]) -> int:
     if out is not None:
         protect_inputs(out, *inputs, *options.values())
     if name == "report":
-        from phenoloom.studies.result import Result
-
         Result.load(Path(inputs[0]), patients=False).redraw(Path(inputs[0]))
         print(Path(inputs[0]) / "report.html")
     elif name == "init":
@@ -39,15 +40,11 @@ def perform(name: str, options: dict[str, Any]) -> int:
     elif out is None:
         raise InputError(f"Say where to write, with -o {command.writes}.")
     elif name == "simulate":
-        from phenoloom.simulate.population import simulate
-
         simulate(settings).write(out, settings.overwrite)
         print(out)
     elif name == "convert":
         print(api.convert(inputs[0], out, **options))
     elif command.writes == "FILE.csv":
-        from phenoloom.results.formats import write_csv
-
         with staged_file(out, settings.overwrite) as path:
             write_csv(getattr(api, name)(*inputs, **options), path)
         print(out)
@@ -57,21 +54,19 @@ def perform(name: str, options: dict[str, Any]) -> int:
 
 
 def _study(name: str, inputs: list[Any], out: Path, settings: Any, options: dict[str, Any]) -> int:
-    from phenoloom.studies.result import check_destination
-
     check_destination(out, settings.overwrite)  # before the work, and not after it
     result = getattr(api, name)(*inputs, **options)
     with showing(not settings.quiet):
         return _finish(result, result.save(out, settings.overwrite))
 
 
-def _finish(result: "Result", report: Path) -> int:
+def _finish(result: Result, report: Path) -> int:
     """A study that crashed inside `discover` is our fault, though the others were saved."""
     print(report)
     return 1 if result.facts.get("failed") else 0
 
 
-def _print_attrition(result: "Result") -> None:
+def _print_attrition(result: Result) -> None:
     for name, study in (result.studies or {result.study: result}).items():
         print(name)
         for step in study.summary["cohort"]["attrition"]:
@@ -82,10 +77,6 @@ def _print_attrition(result: "Result") -> None:
 
 
 def _inspect(data: str, out: Path | None, as_json: bool, settings: Any, options: dict[str, Any]) -> None:
-    from phenoloom.runtime.shards import working
-    from phenoloom.sources.read import read
-    from phenoloom.studies import inspection
-
     with working(settings):
         records = read(data, settings)
         if out is not None:

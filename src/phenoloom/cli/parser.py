@@ -1,16 +1,14 @@
 """The command line's grammar, made from the declared commands and options."""
 
 from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
+
+lazy from pydantic.fields import FieldInfo
 
 from phenoloom.runtime.errors import InputError, suggestion
 from phenoloom.runtime.version import __version__
 from phenoloom.settings.commands import COMMANDS
-
-if TYPE_CHECKING:
-    from pydantic.fields import FieldInfo
-
-    from phenoloom.settings.options import Options
+lazy from phenoloom.settings.options import Options, flag, metavar
 
 _INPUTS = {
     "data": "A folder, a zip, a file or a database URL.",
@@ -41,17 +39,17 @@ def overview() -> ArgumentParser:
     return parser
 
 
-def grouped_options(settings: "type[Options]") -> "dict[str, dict[str, FieldInfo]]":
+def grouped_options(settings: type[Options]) -> dict[str, dict[str, FieldInfo]]:
     """The options that have a help text, under the heading of the class that declares each."""
     groups: dict[type, dict[str, FieldInfo]] = {kind: {} for kind in settings.__mro__}
     for name, field in settings.model_fields.items():
         if field.description:
-            owner = next(kind for kind in settings.__mro__ if name in getattr(kind, "__annotations__", {}))
+            owner = next(kind for kind in settings.__mro__ if name in kind.__annotations__)
             groups[owner][name] = field
     return {str(kind.__doc__).splitlines()[0]: fields for kind, fields in groups.items() if fields}
 
 
-def help_text(field: "FieldInfo") -> str:
+def help_text(field: FieldInfo) -> str:
     default = field.default
     if default is None or default is False or default == ():
         return str(field.description)
@@ -66,8 +64,6 @@ def usage(name: str) -> str:
 
 
 def _command_parser(name: str) -> ArgumentParser:
-    from phenoloom.settings.options import flag, metavar
-
     command = COMMANDS[name]
     parser = _Parser(
         f"phenoloom {name}",
@@ -107,8 +103,6 @@ def parse(arguments: list[str]) -> tuple[str, dict[str, Any]]:
         word = unknown[0].partition("=")[0]
         if not word.startswith("-"):
             parser.error("there are too many arguments; put quotes around a path with spaces in it")
-        from phenoloom.settings.options import flag
-
         flags = map(flag, COMMANDS[name].settings().model_fields)
         raise InputError(
             f"`{name}` has no option {word}.{suggestion(word, flags)} See `{parser.prog} --help`."

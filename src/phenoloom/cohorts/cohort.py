@@ -31,28 +31,28 @@ class Cohort:
     attrition: tuple[Step, ...]
 
     @classmethod
-    def of(cls, records: Records) -> "Cohort":
+    def of(cls, records: Records) -> Cohort:
         return cls(records, (Step("In the data", len(records)),))
 
-    def require(self, rule: str, kept: pl.Expr | pl.Series) -> "Cohort":
+    def require(self, rule: str, kept: pl.Expr | pl.Series) -> Cohort:
         """Keep those who meet a rule. Where no one does, say which rule emptied the cohort."""
         records = self.records.keep(kept)
         if not len(records):
             raise Unsupported(f'The cohort is empty: no patient is left after the rule "{rule}".')
         return Cohort(records, (*self.attrition, Step(rule, len(records))))
 
-    def with_columns(self, *columns: pl.Expr | pl.Series) -> "Cohort":
+    def with_columns(self, *columns: pl.Expr | pl.Series) -> Cohort:
         return replace(self, records=self.records.with_columns(*columns))
 
-    def narrowed_to(self, known: "Cohort") -> "Cohort":
+    def narrowed_to(self, known: Cohort) -> Cohort:
         """The patients and attrition of a cohort that was selected on cut records, with nothing cut."""
         return Cohort(self.records.keep(among(known.records.patients)), known.attrition)
 
-    def cut(self, cutoff: pl.Expr | pl.Series) -> "Cohort":
+    def cut(self, cutoff: pl.Expr | pl.Series) -> Cohort:
         """See `Records.cut`. Require a cut-off first, so that the attrition shows those without one."""
         return replace(self, records=self.records.cut(cutoff))
 
-    def by_description(self, settings: CohortSettings) -> "Cohort":
+    def by_description(self, settings: CohortSettings) -> Cohort:
         """The options that read no event: the list of patients, the calendar window, sex and age."""
         cohort = self
         if settings.patients is not None:
@@ -80,7 +80,7 @@ class Cohort:
             )
         return cohort
 
-    def by_events(self, settings: CohortSettings, counted: Sequence[str] = CLINICAL_TABLES) -> "Cohort":
+    def by_events(self, settings: CohortSettings, counted: Sequence[str] = CLINICAL_TABLES) -> Cohort:
         """The options that read events. An outcome analysis cuts the records first.
 
         `counted` names the tables whose rows --min-events and --max-events count.
@@ -104,13 +104,13 @@ class Cohort:
             cohort = cohort.require(f"At most {settings.max_events:,} {noun}", few)
         return cohort
 
-    def until(self, day: date, option: str) -> "Cohort":
+    def until(self, day: date, option: str) -> Cohort:
         """Those whose follow-up had begun by the end of a day, as they were known then."""
         _need_calendar(self.records, option)
         last = pl.lit(datetime.combine(day, time.max), TIME)
         return self.require(f"Follow-up starts by {option}", pl.col("start") <= last).cut(last)
 
-    def _from(self, day: date) -> "Cohort":
+    def _from(self, day: date) -> Cohort:
         _need_calendar(self.records, "--from")
         first = pl.lit(datetime.combine(day, time.min), TIME)
         cohort = self.require("Still followed at --from", pl.col("end") >= first)

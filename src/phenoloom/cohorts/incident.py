@@ -47,7 +47,7 @@ class IncidentDesign:
         return vars(self) | {"outcome": vars(self.outcome)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "IncidentDesign":
+    def from_json(cls, saved: Mapping[str, Any]) -> IncidentDesign:
         return cls(**{**saved, "outcome": CodeSet.restored(**saved["outcome"])})
 
     @property
@@ -99,7 +99,7 @@ class IncidentDesign:
         return pl.concat(parts)
 
     def case_control(
-        self, patients: pl.DataFrame, care: pl.DataFrame, leads: Sequence[int], raking: "Raking", seed: int
+        self, patients: pl.DataFrame, care: pl.DataFrame, leads: Sequence[int], raking: Raking, seed: int
     ) -> pl.DataFrame:
         """The paper's design: cases on the day of their onset, and the never diagnosed at one encounter."""
         patients = patients.select("key", *_TIMES)
@@ -113,7 +113,7 @@ class IncidentDesign:
             for lead in leads
         )
 
-    def raking(self, records: Records, seed: int) -> "Raking":
+    def raking(self, records: Records, seed: int) -> Raking:
         """Controls' index dates are to follow those of the training cases."""
         controls = records.keep(pl.col("first_code").is_null()).sample(_RAKED)
         encounters = controls.gather(lambda shard: self._encounters(shard.patients, care_days(shard), seed))
@@ -164,7 +164,7 @@ class Raking:
     factors: list[dict[float, float]]  # for each of _MARGINS that applies
 
     @classmethod
-    def fit(cls, encounters: pl.DataFrame, cases: pl.DataFrame, calendar: bool) -> "Raking":
+    def fit(cls, encounters: pl.DataFrame, cases: pl.DataFrame, calendar: bool) -> Raking:
         """Adjust the factors until the expected draws agree with the cases."""
         encounters = encounters.sort("key", "index_date")
         patient, weight = encounters["key"].rle_id().to_numpy(), encounters["weight"].to_numpy()
@@ -201,11 +201,11 @@ class Losses:
     tally: pl.DataFrame
 
     @classmethod
-    def of(cls, rows: pl.DataFrame) -> "Losses":
+    def of(cls, rows: pl.DataFrame) -> Losses:
         known = pl.col("label").is_not_null().alias("known")
         return cls(rows.group_by("lead", "day", known).agg(rows=pl.len().cast(pl.Int64)))
 
-    def __add__(self, other: "Losses") -> "Losses":
+    def __add__(self, other: Losses) -> Losses:
         return Losses(pl.concat([self.tally, other.tally]).group_by("lead", "day", "known").sum())
 
     def weighted(self, rows: pl.DataFrame) -> pl.DataFrame:

@@ -144,7 +144,7 @@ class IndexDesign:
         return asdict(self)
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "IndexDesign":
+    def from_json(cls, saved: Mapping[str, Any]) -> IndexDesign:
         index, outcome, prior = (
             codes and CodeSet.restored(**codes)
             for codes in (saved["index"], saved["outcome"], saved["exclude_prior"])

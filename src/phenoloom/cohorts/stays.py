@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -17,8 +16,6 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.seeds import mix
 from phenoloom.runtime.shards import map_shards
-
-R = TypeVar("R")
 
 WHOLE_RECORD = "record"
 _NOT_STAYS = ("outpatient", "emergency", "ambulatory", "wellness", "urgentcare", "virtual", "home")
@@ -105,11 +102,11 @@ class Stays:
     def __len__(self) -> int:
         return self.table.height
 
-    def keep(self, stays: pl.Expr | pl.Series) -> "Stays":
+    def keep(self, stays: pl.Expr | pl.Series) -> Stays:
         table = self.table.filter(stays)
         return Stays(self.records.keep(among(table)), table)
 
-    def map(self, function: Callable[[StayShard], R], label: str | None = None) -> list[R]:
+    def map[R](self, function: Callable[[StayShard], R], label: str | None = None) -> list[R]:
         """Results in the order of `table`."""
         return map_shards(function, self.parts(), label)
 
@@ -123,7 +120,7 @@ class Stays:
             for part in table.partition_by("shard", "_part")
         ]
 
-    def first_hours(self, hours: float) -> "Stays":
+    def first_hours(self, hours: float) -> Stays:
         """The stays that were still open after so many hours, cut to what was known before then."""
         span = timedelta(hours=hours)
         # A stay without an end counts as open where its record reaches the last quarter of the span.

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -10,8 +9,6 @@ import polars as pl
 from phenoloom.records.store import Records, Shard
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards
-
-R = TypeVar("R")
 
 _DAYS = 1 << 32  # apart on one axis, so that one search serves all patients
 
@@ -30,7 +27,7 @@ class Windows:
     of_row: Array  # each given row's window
 
     @classmethod
-    def of(cls, rows: pl.DataFrame, days: int) -> "Windows":
+    def of(cls, rows: pl.DataFrame, days: int) -> Windows:
         keys, patient = np.unique(rows["key"].to_numpy(), return_inverse=True)
         last = rows.select(day_number("date")).to_series().to_numpy()
         ends, of_row = np.unique(patient.astype(np.int64) * _DAYS + last, return_inverse=True)
@@ -60,7 +57,7 @@ def by_shard(records: Records, rows: pl.DataFrame) -> list[tuple[Shard, pl.DataF
     return [(shard, rows[bounds[at] : bounds[at + 1]]) for at, shard in enumerate(shards)]
 
 
-def map_rows(
+def map_rows[R](
     records: Records,
     rows: pl.DataFrame,
     function: Callable[[Shard, pl.DataFrame], R],

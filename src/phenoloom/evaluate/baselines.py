@@ -27,7 +27,7 @@ class Floor:
     model: Logistic
 
     @classmethod
-    def fit(cls, people: pl.DataFrame, label: Array, weight: Array | None = None) -> "Floor":
+    def fit(cls, people: pl.DataFrame, label: Array, weight: Array | None = None) -> Floor:
         knots = age_knots(people["age"].cast(pl.Float64).to_numpy(), df=3)
         return cls(knots, Logistic.fit(age_sex_design(people, knots), label, weight, ridge=1.0))
 
@@ -38,7 +38,7 @@ class Floor:
         return {"knots": self.knots.tolist(), "coefficients": self.model.coefficients.tolist()}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Floor":
+    def from_json(cls, saved: Mapping[str, Any]) -> Floor:
         return cls(np.array(saved["knots"]), Logistic(np.array(saved["coefficients"])))
 
 
@@ -50,7 +50,7 @@ class Ceiling:
     calibration: Logistic
 
     @classmethod
-    def fit(cls, x: Any, label: Array, keys: Array, seed: int, weight: Array | None = None) -> "Ceiling":
+    def fit(cls, x: Any, label: Array, keys: Array, seed: int, weight: Array | None = None) -> Ceiling:
         """A model for each fold of the patients stops early on the fold that it left out, and is calibrated there."""
         library, parameters = lightgbm(), _parameters(seed, *x.shape)
         weight = np.ones(len(label)) if weight is None else weight

@@ -34,7 +34,7 @@ class Logistic:
         weight: Array | None = None,
         ridge: float = 0.1,
         offset: Array | float = 0,
-    ) -> "Logistic":
+    ) -> Logistic:
         """The light ridge, on standardised columns, keeps the fit finite under separation or one class."""
         x = x.reshape(len(x), -1).astype(float)
         weight = np.ones(len(x)) if weight is None else weight

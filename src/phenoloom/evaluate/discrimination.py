@@ -17,14 +17,14 @@ class Outcomes:
     patient: Array  # numbered from 0
 
     @classmethod
-    def of(cls, label: Array, weight: Array | None = None, patient: Array | None = None) -> "Outcomes":
+    def of(cls, label: Array, weight: Array | None = None, patient: Array | None = None) -> Outcomes:
         return cls(
             label.astype(bool),
             np.ones(len(label)) if weight is None else weight.astype(float),
             np.arange(len(label)) if patient is None else np.unique(patient, return_inverse=True)[1],
         )
 
-    def rows(self, kept: Array) -> "Outcomes":
+    def rows(self, kept: Array) -> Outcomes:
         return Outcomes(self.label[kept], self.weight[kept], self.patient[kept])
 
     @property

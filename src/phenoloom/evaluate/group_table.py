@@ -124,7 +124,11 @@ def _levels(
     elif column.dtype == pl.Boolean:
         levels.pop()
     rows = [
-        {"level": level, "subgroup": group + 1, **_proportion(int(count), int(size), each.sum(), len(groups))}
+        {
+            "level": level,
+            "subgroup": group + 1,
+            **_proportion(int(count), int(size), int(each.sum()), len(groups)),
+        }
         for level, each in zip(levels, counts, strict=False)
         for group, (count, size) in enumerate(zip(each, sizes, strict=True))
     ]

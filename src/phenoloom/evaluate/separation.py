@@ -12,14 +12,14 @@ those apart, so reports say which of the two was found.
 
 from functools import cache
 from itertools import combinations, product
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import betaincinv, ndtr, stdtrit
 
 from phenoloom.runtime.arrays import Array
 
-Separation: TypeAlias = Literal["separate", "overlapping", "continuum"]
+type Separation = Literal["separate", "overlapping", "continuum"]
 
 # Lengths are in units of the distance between the two centres, which lie at 0 and 1.
 _BANDWIDTH = 1 / 6

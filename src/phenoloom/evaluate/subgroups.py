@@ -6,7 +6,7 @@ tighter than in one cloud of the same covariance, and no two of them are slices 
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy.spatial.distance import pdist, squareform
@@ -20,7 +20,7 @@ from phenoloom.runtime.errors import Unsupported
 from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards
 
-Method: TypeAlias = Literal["kmeans", "ward", "birch"]
+type Method = Literal["kmeans", "ward", "birch"]
 
 LEAST_JACCARD = 0.75
 NULL_LEVEL = 0.01

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -14,7 +13,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 
 # A number or a category for each row; or a matrix of rows x tests, such as which were ordered.
-Covariates: TypeAlias = Mapping[str, pl.Series | Array]
+type Covariates = Mapping[str, pl.Series | Array]
 
 TESTS_ORDERED = "Which tests were ordered"
 _SAMPLE = 20_000

@@ -34,7 +34,7 @@ class Evidence:
     shares: Array  # stays x tokens: each level's share of its test's results, or 0
 
     @classmethod
-    def of(cls, tokens: Tokens, vocabulary: Vocabulary, horizon: float | None) -> "Evidence":
+    def of(cls, tokens: Tokens, vocabulary: Vocabulary, horizon: float | None) -> Evidence:
         """With a horizon, the results nearest to it have the largest shares."""
         totals = tokens.totals(len(vocabulary))
         counts = np.log1p(vocabulary.by_variable(totals) / _UNDAMPED)
@@ -57,7 +57,7 @@ class Weighting:
     by_presence: Array  # how much follows its strength
 
     @classmethod
-    def learn(cls, evidence: Evidence, tokens: Tokens, vocabulary: Vocabulary) -> "Weighting":
+    def learn(cls, evidence: Evidence, tokens: Tokens, vocabulary: Vocabulary) -> Weighting:
         """Every test's results then vary equally between stays, and its presence by `decision` times that."""
         variable, stays_with = vocabulary.variable, np.count_nonzero(evidence.counts, axis=0)
         usual = evidence.counts.sum(axis=0, dtype=float) / stays_with

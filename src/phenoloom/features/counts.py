@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shelf import Shelf
 from phenoloom.vocab.grouping import Grouping
 
-Unit: TypeAlias = Literal["years", "encounters"]
+type Unit = Literal["years", "encounters"]
 
 # A stratum is a sex (F, M, unknown) by an age (0 to 110 and over, then unknown).
 SEXES = ("F", "M")
@@ -40,7 +40,7 @@ class DiagnosisCounts:
         """How many patients had each variable."""
         return np.asarray(self.sex_patients.sum(axis=0)).astype(np.int64)
 
-    def only(self, variables: Sequence[str]) -> "DiagnosisCounts":
+    def only(self, variables: Sequence[str]) -> DiagnosisCounts:
         """These columns in this order, with zeros for those not seen."""
         if list(variables) == self.variables:
             return self
@@ -58,11 +58,11 @@ class DiagnosisCounts:
             sex_patients=self.sex_patients @ pick,
         )
 
-    def rows(self, rows: Array | slice) -> "DiagnosisCounts":
+    def rows(self, rows: Array | slice) -> DiagnosisCounts:
         """Some patients' rows. The totals stay those of all."""
         return replace(self, observed=self.observed[rows], exposure=self.exposure[rows])
 
-    def totals(self) -> "DiagnosisCounts":
+    def totals(self) -> DiagnosisCounts:
         """Without the patients' rows, which rates do not need."""
         return replace(self, observed=self.observed[:0], exposure=self.exposure[:0])
 
@@ -90,12 +90,12 @@ class Counted:
     totals: DiagnosisCounts
 
     @staticmethod
-    def of(records: Records, grouping: Grouping, unit: Unit) -> "Counted":
+    def of(records: Records, grouping: Grouping, unit: Unit) -> Counted:
         count = partial(shard_counts, grouping=grouping, unit=unit)
         shards = Shelf.of(count, records.shards(), "Counting diagnoses")
         return Counted(shards, shards.sum(DiagnosisCounts.totals, add=joined))
 
-    def only(self, variables: Sequence[str]) -> "Counted":
+    def only(self, variables: Sequence[str]) -> Counted:
         return Counted(self.shards.then(lambda counts: counts.only(variables)), self.totals.only(variables))
 
     def first(self, patients: int) -> DiagnosisCounts:
@@ -122,7 +122,7 @@ class Occasions:
     unit: Unit
 
     @staticmethod
-    def of(shard: Shard, grouping: Grouping, unit: Unit) -> "Occasions":
+    def of(shard: Shard, grouping: Grouping, unit: Unit) -> Occasions:
         people = _people(shard)
         rows = (
             shard.numbered("diagnoses")
@@ -145,7 +145,7 @@ class Occasions:
         events = events.with_columns(stratum=own["sex"] * STRATA[1] + age)
         return Occasions(variables.to_list(), events, people, unit).between(people["first"], people["last"])
 
-    def between(self, first: pl.Series, last: pl.Series) -> "Occasions":
+    def between(self, first: pl.Series, last: pl.Series) -> Occasions:
         """Follow-up narrowed to each patient's own days, both included. Undated events stay."""
         rows = self.events["row"]
         inside = pl.col("day").is_between(first.gather(rows), last.gather(rows)).fill_null(True)

@@ -7,7 +7,7 @@ lab that was measured has a stored cell, also where it is 0.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -40,9 +40,9 @@ class Times(NamedTuple):
     day: Array
 
 
-Timing: TypeAlias = Callable[[pl.DataFrame], Times]
+type Timing = Callable[[pl.DataFrame], Times]
 # By table: row, column, day, value and the variable's usual value, a series after another.
-Events: TypeAlias = Mapping[str, pl.DataFrame]
+type Events = Mapping[str, pl.DataFrame]
 
 
 def at_cutoff(patients: pl.DataFrame) -> Times:
@@ -171,7 +171,7 @@ class Curves:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any], records: Records) -> "Curves":
+    def from_json(cls, saved: Mapping[str, Any], records: Records) -> Curves:
         grouping, bounds = Grouping.from_json(saved["grouping"]), Bounds.from_json(saved["bounds"])
         variables = pl.DataFrame(saved["variables"], schema=VARIABLES)
         reader = SeriesReader(grouping, bounds, saved["units"])

@@ -26,7 +26,7 @@ class Panel:
     def has_results(self) -> Array:
         return np.bincount(self.results["row"].to_numpy(), minlength=self.rows) > 0
 
-    def keep(self, kept: Array) -> "Panel":
+    def keep(self, kept: Array) -> Panel:
         """The results of the marked rows, numbered afresh."""
         row = self.results["row"].to_numpy()
         results = self.results.with_columns(row=(kept.cumsum() - 1)[row]).filter(kept[row])

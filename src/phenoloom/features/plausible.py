@@ -36,7 +36,7 @@ class Bounds:
     ranges: Mapping[str, Range]
 
     @classmethod
-    def of_columns(cls, training: Array, names: Sequence[str], min_cell: int) -> "Bounds":
+    def of_columns(cls, training: Array, names: Sequence[str], min_cell: int) -> Bounds:
         """From one row a patient, with NaN where a value is missing. Names may start with `lab:`."""
         tallies = dict(zip(names, map(tally_column, training.T), strict=True))
         return cls(
@@ -86,7 +86,7 @@ class Bounds:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Bounds":
+    def from_json(cls, saved: Mapping[str, Any]) -> Bounds:
         return cls(
             {name: Range(**each | {"sentinels": tuple(each["sentinels"])}) for name, each in saved.items()}
         )

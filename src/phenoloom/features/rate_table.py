@@ -23,7 +23,7 @@ class RateTable:
     unit: Unit
 
     @staticmethod
-    def read(path: Path, grouping: str) -> "RateTable":
+    def read(path: Path, grouping: str) -> RateTable:
         """A bare variable, such as 206, belongs to the grouping."""
         rows = read_side_table(
             path, "variable", optional=("sex", "age"), numbers=tuple(_RATE_COLUMNS.values())

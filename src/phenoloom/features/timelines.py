@@ -37,7 +37,7 @@ class TimelineReader:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "TimelineReader":
+    def from_json(cls, saved: Mapping[str, Any]) -> TimelineReader:
         terms = saved["terms"] and TermSource.from_json(saved["terms"])
         return cls(
             Grouping.from_json(saved["grouping"]), Bounds.from_json(saved["bounds"]), saved["units"], terms

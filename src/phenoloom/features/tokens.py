@@ -100,7 +100,7 @@ class Vocabulary:
     ranges: pl.DataFrame
 
     @classmethod
-    def learn(cls, events: pl.DataFrame, stays: Stays, min_cell: int) -> "Vocabulary":
+    def learn(cls, events: pl.DataFrame, stays: Stays, min_cell: int) -> Vocabulary:
         """From the `all_events` of training stays. A token that few patients have is left out."""
         least, patients = max(min_cell, LEAST_PATIENTS), pl.col("patient").n_unique()
         events = events.with_columns(patient=stays.table["key"].gather(events["stay"]))
@@ -169,7 +169,7 @@ class Vocabulary:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Vocabulary":
+    def from_json(cls, saved: Mapping[str, Any]) -> Vocabulary:
         return cls(pl.DataFrame(saved["tokens"], _TOKENS), pl.DataFrame(saved["ranges"], _RANGES))
 
 

@@ -49,7 +49,7 @@ class Doc2Vec(TransformerMixin, BaseEstimator):
         self.min_count = min_count
         self.random_state = random_state
 
-    def fit(self, X: TokenLists, y: object = None) -> "Doc2Vec":
+    def fit(self, X: TokenLists, y: object = None) -> Doc2Vec:
         self._fit(X)
         return self
 

@@ -1,7 +1,7 @@
 """Doc2Vec as plain arrays: token vectors are trained in one of two modes, and all bags are placed by one rule."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from phenoloom.models.sequences import Sequences
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 
-Mode: TypeAlias = Literal["dbow", "dm"]
+type Mode = Literal["dbow", "dm"]
 
 EPOCHS = 6
 # Trained even for shorter vectors: the spare axes speed the fit, and show the level of noise.
@@ -39,7 +39,7 @@ class Embedding:
         placed[bags.sum(axis=1) == 0] = np.nan
         return placed
 
-    def shortened(self, size: int) -> "Embedding":
+    def shortened(self, size: int) -> Embedding:
         return Embedding(self.outputs, self.centre[:size], self.scale)
 
 

@@ -4,7 +4,6 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import blocks, map_shards, sum_shards
 
 # For sources y, which it may overwrite: g(y) and each source's sum of g'(y), for one or more functions g.
-Contrast: TypeAlias = Callable[[Array], list[tuple[Array, Array]]]
+type Contrast = Callable[[Array], list[tuple[Array, Array]]]
 
 _ROWS_PER_SOURCE = 50  # in the first sample; on fewer, FastICA fits the sample's noise
 _GROWTH = 4

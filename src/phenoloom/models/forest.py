@@ -24,7 +24,7 @@ class Binned:
     edges: Array  # columns x (BINS - 1), padded with infinity
 
     @classmethod
-    def of(cls, X: Any) -> "Binned":
+    def of(cls, X: Any) -> Binned:
         """Of a dense or sparse matrix. Zero has a bin of its own, so that a rare column keeps its detail."""
         columns = sparse.csc_array(X, dtype=np.float32)
         codes = np.empty(columns.shape[::-1], np.uint8)

@@ -27,7 +27,7 @@ class Imputer:
     residuals: Array  # chains x sweeps x columns: the draws that are added to the predictions
 
     @classmethod
-    def fit(cls, z: Array, chains: int, seed: int) -> "Imputer":
+    def fit(cls, z: Array, chains: int, seed: int) -> Imputer:
         """Each chain learns from its own bootstrap sample, so that the equations' uncertainty counts too."""
         fits = map_shards(
             lambda chain: _chain(z, generator(seed, "imputation", chain)), range(chains), local=True

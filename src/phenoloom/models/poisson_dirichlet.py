@@ -79,7 +79,7 @@ def _checked(expected: Any, shape: tuple[int, int]) -> Array:
         matrix = np.ascontiguousarray(
             expected.toarray() if sparse.issparse(expected) else expected, np.float32
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("expected must be a matrix of numbers.") from None
     if matrix.shape != shape:
         raise InputError(

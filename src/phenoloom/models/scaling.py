@@ -27,7 +27,7 @@ class Scaling:
     spread: Array
 
     @classmethod
-    def fit(cls, X: Array) -> "Scaling":
+    def fit(cls, X: Array) -> Scaling:
         """Each column must vary."""
         return cls(*np.array([_fit_column(column[~np.isnan(column)]) for column in X.T]).T)
 

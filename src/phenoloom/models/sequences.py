@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import chain, count, repeat
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from scipy import sparse
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 
-TokenLists: TypeAlias = Iterable[Iterable[Hashable]]
+type TokenLists = Iterable[Iterable[Hashable]]
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Sequences:
     offsets: Array
 
     @classmethod
-    def of_lengths(cls, codes: Array, lengths: Array) -> "Sequences":
+    def of_lengths(cls, codes: Array, lengths: Array) -> Sequences:
         return cls(codes, np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    def recoded(self, new_codes: Array) -> "Sequences":
+    def recoded(self, new_codes: Array) -> Sequences:
         """Each code replaced by its entry in `new_codes`, and dropped where that is -1."""
         codes = new_codes.astype(np.int32)[self.codes]
         dropped = np.flatnonzero(codes < 0)

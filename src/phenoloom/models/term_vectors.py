@@ -43,7 +43,7 @@ class TermVectors(BaseEstimator):
         self.min_count = min_count
         self.random_state = random_state
 
-    def fit(self, X: TokenLists | Sequences, y: object = None) -> "TermVectors":
+    def fit(self, X: TokenLists | Sequences, y: object = None) -> TermVectors:
         """Learn from lists of terms, or from `Sequences`, whose integer codes are then the terms."""
         size = check_count("n_components", self.n_components)
         window, epochs = check_count("window", self.window), check_count("epochs", self.epochs)

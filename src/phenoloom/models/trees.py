@@ -33,7 +33,7 @@ class Trees:
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def first(self, count: int) -> "Trees":
+    def first(self, count: int) -> Trees:
         """The first trees alone: for boosting, the model after that many rounds."""
         nodes = self.size[:count].sum()
         return Trees(
@@ -49,7 +49,7 @@ class Trees:
             yield parents, children
             nodes = children.ravel()
 
-    def blurred(self, step: int, shrinkage: float = 0) -> "Trees":
+    def blurred(self, step: int, shrinkage: float = 0) -> Trees:
         """Nearly the same trees, in which no node's value and cover give its number of cases.
 
         A split's effect is shrunk by cover / (cover + shrinkage) (Agarwal et al., 2022), so that a leaf blends

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -185,7 +185,7 @@ class RowFile:
         return np.fromfile(self.path, np.float32, count, offset=offset).reshape(-1, self.shape[1])
 
 
-Rows: TypeAlias = Array | RowFile
+type Rows = Array | RowFile
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def open_store(folder: Path, source: str | None, owner: object = None) -> Record
         labels = pl.read_parquet(folder / OWN / "labels.parquet", glob=False)
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RecursionError, pl.exceptions.PolarsError):
+    except OSError, ValueError, LookupError, TypeError, RecursionError, pl.exceptions.PolarsError:
         raise InputError(damaged.format(f"a file in {OWN.as_posix()} is missing or cannot be read")) from None
     files = tuple(shard_path(folder.resolve(), number) for number in range(len(manifest.checksums)))
     if not (files and set(PATIENTS.items()) <= set(patients.schema.items()) and labels.schema == LABELS):

@@ -6,7 +6,7 @@ visit `code`, so that one piece of code can serve them all.
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import polars as pl
 
@@ -19,13 +19,13 @@ MASKED_AGE = 90.0
 
 # calendar: real dates. shifted: moved by an unknown amount for each patient. relative: counted from each
 # patient's own day 0. none: events have no times.
-TimeKind: TypeAlias = Literal["calendar", "shifted", "relative", "none"]
+type TimeKind = Literal["calendar", "shifted", "relative", "none"]
 
 # Columns that the user added to `patients` or `visits` keep their name behind this prefix. Each is
 # Float64 where all its values are numbers, else String.
 EXTRA = "extra:"
 
-_Types: TypeAlias = dict[str, pl.DataType | type[pl.DataType]]
+type _Types = dict[str, pl.DataType | type[pl.DataType]]
 
 _PATIENT: _Types = {
     "patient_id": pl.String,

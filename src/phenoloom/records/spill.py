@@ -39,7 +39,7 @@ class Spill:
         self.rows[table] += events.height
         self.filled[table].update(column.name for column in events if column.count())
 
-    def absorb(self, other: "Spill", entries: pl.Series | None) -> None:
+    def absorb(self, other: Spill, entries: pl.Series | None) -> None:
         """Take over another's files. `entries` says what each ENTRY in them is here."""
         for table, (paths,) in other._files.items():
             self._files.setdefault(table, [[]])[0].extend(paths)

@@ -3,15 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 import polars as pl
 
 from phenoloom.records.schema import EXTRA, TABLES, Provenance
 from phenoloom.records.shard_file import scan_table
 from phenoloom.runtime.shards import map_shards, merge_shards
-
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -88,7 +85,7 @@ class Records:
         shards = [Shard(self.files[part["shard"][0]], part, self.whole) for part in parts]
         return shards or [Shard(self.files[0], self.patients, whole=False)]
 
-    def map(self, function: Callable[[Shard], R], label: str | None = None) -> list[R]:
+    def map[R](self, function: Callable[[Shard], R], label: str | None = None) -> list[R]:
         return map_shards(function, self.shards(), label)
 
     def gather(self, function: Callable[[Shard], pl.DataFrame], label: str | None = None) -> pl.DataFrame:
@@ -103,20 +100,20 @@ class Records:
         """A whole table in memory. Studies use `map` instead, so that memory follows the shard."""
         return self.gather(lambda shard: shard.scan(table).collect())
 
-    def keep(self, patients: pl.Expr | pl.Series) -> "Records":
+    def keep(self, patients: pl.Expr | pl.Series) -> Records:
         """The records of the patients for whom an expression, or a mask over `patients`, is true."""
         kept = self.patients.filter(patients)
         return replace(self, patients=kept, whole=self.whole and kept.height == len(self))
 
-    def sample(self, size: int) -> "Records":
+    def sample(self, size: int) -> Records:
         """The first patients, who are a random sample."""
         return self.keep(pl.int_range(pl.len()) < size)
 
-    def with_columns(self, *columns: pl.Expr | pl.Series) -> "Records":
+    def with_columns(self, *columns: pl.Expr | pl.Series) -> Records:
         """The same records, with more columns on `patients`, which each shard then carries."""
         return replace(self, patients=self.patients.with_columns(*columns))
 
-    def cut(self, cutoff: pl.Expr | pl.Series) -> "Records":
+    def cut(self, cutoff: pl.Expr | pl.Series) -> Records:
         """What was known of each patient at their cut-off, that instant included.
 
         Later events, ends and deaths are gone, and so are patients without a cut-off. A cut is never undone

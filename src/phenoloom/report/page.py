@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import polars as pl
 
@@ -66,7 +66,7 @@ class Link:
 
 
 # A string is a paragraph.
-Block: TypeAlias = str | Finding | Figure | Table | Catalogue | Link
+type Block = str | Finding | Figure | Table | Catalogue | Link
 
 
 @dataclass(frozen=True)

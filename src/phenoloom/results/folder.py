@@ -34,7 +34,7 @@ def is_result(folder: Path) -> bool:
         ours = {f"tables/{name}.csv" for name in summary["tables"]}
         ours |= {f"patients/{name}.parquet" for name in summary["patient_tables"]} | {"patients/simulated"}
         studies = set(summary["metrics"]) if summary["command"] == "discover" else set()
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return False
     inside = [path for part in ("tables", "patients", "figures") for path in folder.glob(f"{part}/*")]
     return all(
@@ -94,7 +94,7 @@ def read_folder(folder: Path, patients: bool = True) -> ResultData:
     try:
         types = summary.pop("tables").items()
         tables = {name: read_csv(folder / "tables" / f"{name}.csv", columns) for name, columns in types}
-    except (KeyError, TypeError, AttributeError):
+    except KeyError, TypeError, AttributeError:
         raise damaged(path, "its list of tables cannot be read") from None
     return ResultData(
         summary,
@@ -109,7 +109,7 @@ def _read_patients(path: Path) -> pl.DataFrame:
     try:
         with path.open("rb") as file:
             return pl.read_parquet(file)
-    except (OSError, pl.exceptions.PolarsError):
+    except OSError, pl.exceptions.PolarsError:
         raise damaged(path, "it is not a Parquet file") from None
 
 
@@ -128,5 +128,5 @@ def _read_names(path: Path) -> dict[str, dict[int, str]]:
         return {
             kind: {int(number): str(name) for number, name in each.items()} for kind, each in names.items()
         }
-    except (ValueError, AttributeError):
+    except ValueError, AttributeError:
         raise InputError(f'{path} should hold lines such as 1 = "Heart failure" under [factor].') from None

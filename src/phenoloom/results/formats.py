@@ -38,7 +38,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 def read_json(path: Path, latest_format: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
+    except OSError, ValueError, RecursionError:
         raise damaged(path, "it is missing, or is not JSON") from None
     if not isinstance(content, dict) or not isinstance(content.get("format"), int):
         raise damaged(path, "it has no format version")
@@ -78,6 +78,6 @@ def read_csv(path: Path, types: Mapping[str, str]) -> pl.DataFrame:
     schema = {column: _TYPES[name] for column, name in types.items()}
     try:
         table = pl.read_csv(path.read_bytes(), schema_overrides=schema, infer_schema=False).select(*schema)
-    except (OSError, pl.exceptions.PolarsError):
+    except OSError, pl.exceptions.PolarsError:
         raise damaged(path, "it is missing, or no longer has the columns that it was saved with") from None
     return table.with_columns(pl.col(pl.String).str.replace(f"^'({_FORMULA})", "$1"))

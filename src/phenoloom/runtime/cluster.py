@@ -25,7 +25,7 @@ def connected(scheduler: str) -> Iterator[Any]:
         raise InputError("--scheduler needs Dask. Install phenoloom with its `cluster` extra.") from None
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise InputError("No Dask scheduler answers at the address given in --scheduler.") from None
     with client:
         _check_workers(client)

@@ -2,30 +2,26 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
 
 import polars as pl
 
 from phenoloom.runtime.shards import map_shards
 from phenoloom.runtime.shelf import Shelf
 
-S = TypeVar("S")
-R = TypeVar("R")
-
 
 class Frames(Shelf[pl.DataFrame]):
     """All frames have the same columns."""
 
     @staticmethod
-    def made(
+    def made[S](
         function: Callable[[S], pl.DataFrame], shards: Iterable[S], label: str | None = None
-    ) -> "Frames":
+    ) -> Frames:
         return Frames.beside(lambda shard: (function(shard), None), shards, label)[0]
 
     @staticmethod
-    def beside(
+    def beside[S, R](
         function: Callable[[S], tuple[pl.DataFrame, R]], shards: Iterable[S], label: str | None = None
-    ) -> "tuple[Frames, list[R]]":
+    ) -> tuple[Frames, list[R]]:
         """From a function that also has something small to return."""
         frames = Frames(len(items := list(shards)))
         return frames, frames._fill(function, items, label)
@@ -40,7 +36,7 @@ class Frames(Shelf[pl.DataFrame]):
     def columns(self) -> list[str]:
         return pl.scan_parquet(self._path(0), glob=False).collect_schema().names()
 
-    def changed(self, function: Callable[[pl.DataFrame], pl.DataFrame], label: str | None = None) -> "Frames":
+    def changed(self, function: Callable[[pl.DataFrame], pl.DataFrame], label: str | None = None) -> Frames:
         return Frames.made(lambda place: function(self[place]), range(len(self)), label)
 
     def gather(self, query: Callable[[pl.LazyFrame], pl.LazyFrame]) -> pl.DataFrame:

@@ -4,15 +4,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeVar
 
-if TYPE_CHECKING:
-    from rich.progress import Progress
-
-T = TypeVar("T")
+lazy from rich.console import Console
+lazy from rich.markup import escape
+lazy from rich.progress import Progress
 
 _shown: ContextVar[bool] = ContextVar("shown", default=False)
-_bars: ContextVar["Progress | None"] = ContextVar("bars", default=None)
+_bars: ContextVar[Progress | None] = ContextVar("bars", default=None)
 
 
 @contextmanager
@@ -32,13 +30,10 @@ def step(message: str) -> None:
 
 
 @contextmanager
-def _display() -> Iterator["Progress"]:
+def _display() -> Iterator[Progress]:
     if (bars := _bars.get()) is not None:
         yield bars
         return
-    from rich.console import Console
-    from rich.progress import Progress
-
     with Progress(console=Console(stderr=True), transient=True) as bars:
         _bars.set(bars)
         try:
@@ -47,13 +42,11 @@ def _display() -> Iterator["Progress"]:
             _bars.set(None)
 
 
-def track(items: Iterable[T], label: str | None, total: int | None = None) -> Iterator[T]:
+def track[T](items: Iterable[T], label: str | None, total: int | None = None) -> Iterator[T]:
     """Yield the items, under a bar where there is a label and someone to see it."""
     if label is None or not _shown.get() or not sys.stderr.isatty():
         yield from items
         return
-    from rich.markup import escape
-
     with _display() as bars:
         task = bars.add_task(escape(label), total=total)
         try:

@@ -12,15 +12,12 @@ from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
 from pathlib import Path
 from threading import Event
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from threadpoolctl import ThreadpoolController
 
 from phenoloom.runtime.cluster import connected, received, shipped
 from phenoloom.runtime.progress import showing, track
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -93,7 +90,7 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def _task(function: Callable[[T], R], item: T, abandoned: Event | None = None) -> R:
+def _task[T, R](function: Callable[[T], R], item: T, abandoned: Event | None = None) -> R:
     # Nested maps run in place, so a full pool cannot wait on itself.
     _workers.set(_Workers(1, None, abandoned))
     # OpenMP's limit belongs to each thread; BLAS's belongs to the process, and the caller holds it.
@@ -105,7 +102,7 @@ def _sent_task(function: bytes | Path, item: object) -> Any:
     return _task(received(function), item)
 
 
-def _in_order(submit: Callable[[T], "Future[R]"], items: list[T], ahead: int) -> Iterator[R]:
+def _in_order[T, R](submit: Callable[[T], Future[R]], items: list[T], ahead: int) -> Iterator[R]:
     """At most `ahead` results wait in memory, and an error or Ctrl-C cancels what has not started."""
     pending: deque[Future[R]] = deque()
     try:
@@ -120,7 +117,7 @@ def _in_order(submit: Callable[[T], "Future[R]"], items: list[T], ahead: int) ->
             future.cancel()
 
 
-def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterator[R]:
+def _results[T, R](function: Callable[[T], R], items: list[T], local: bool) -> Iterator[R]:
     where = _workers.get()
     if where.client is not None and not local:
         ahead = 2 * max(1, sum(where.client.nthreads().values()))
@@ -136,10 +133,10 @@ def _results(function: Callable[[T], R], items: list[T], local: bool) -> Iterato
             yield from _on_threads(function, items, where.threads)
 
 
-def _on_threads(function: Callable[[T], R], items: list[T], count: int) -> Iterator[R]:
+def _on_threads[T, R](function: Callable[[T], R], items: list[T], count: int) -> Iterator[R]:
     abandoned, latest = Event(), deque[Future[R]](maxlen=3 * count)
 
-    def submit(item: T) -> "Future[R]":
+    def submit(item: T) -> Future[R]:
         latest.append(_pool(count).submit(_task, function, item, abandoned))
         return latest[-1]
 
@@ -152,7 +149,7 @@ def _on_threads(function: Callable[[T], R], items: list[T], count: int) -> Itera
         raise
 
 
-def each_shard(
+def each_shard[T, R](
     function: Callable[[T], R], shards: Iterable[T], label: str | None = None, *, local: bool = False
 ) -> Iterator[R]:
     """`map_shards`, a result at a time."""
@@ -160,7 +157,7 @@ def each_shard(
     return iter(track(_results(function, items, local), label, len(items)))
 
 
-def map_shards(
+def map_shards[T, R](
     function: Callable[[T], R], shards: Iterable[T], label: str | None = None, *, local: bool = False
 ) -> list[R]:
     """Apply a function to each shard, and return the results in the shards' order.
@@ -171,7 +168,7 @@ def map_shards(
     return list(each_shard(function, shards, label, local=local))
 
 
-def sum_shards(
+def sum_shards[T, R](
     function: Callable[[T], R],
     shards: Iterable[T],
     label: str | None = None,
@@ -183,7 +180,7 @@ def sum_shards(
     return reduce(add, each_shard(function, shards, label, local=local))
 
 
-def merge_shards(
+def merge_shards[T, R](
     function: Callable[[T], R], shards: Iterable[T], merge: Callable[..., R], label: str | None = None
 ) -> R:
     """`sum_shards` for tallies, where merging several costs little more than merging one."""

@@ -4,30 +4,27 @@ import operator
 import pickle
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Generic, TypeVar
 from uuid import uuid4
 
 from phenoloom.runtime.shards import map_shards, sum_shards
 from phenoloom.runtime.staging import PrivateFolder
 
-S = TypeVar("S")
-T = TypeVar("T")
-R = TypeVar("R")
 
-
-class Shelf(Generic[T]):
+class Shelf[T]:
     """A list of values, each in a private temporary file. Workers read and write their own places in it."""
 
     def __init__(self, places: int) -> None:
         self._folder, self._places = PrivateFolder(), places
 
     @staticmethod
-    def of(function: Callable[[S], R], shards: Iterable[S], label: str | None = None) -> "Shelf[R]":
+    def of[S, R](function: Callable[[S], R], shards: Iterable[S], label: str | None = None) -> Shelf[R]:
         shelf = Shelf[R](len(items := list(shards)))
         shelf._fill(lambda shard: (function(shard), None), items, label)
         return shelf
 
-    def _fill(self, function: Callable[[S], tuple[T, R]], shards: list[S], label: str | None) -> list[R]:
+    def _fill[S, R](
+        self, function: Callable[[S], tuple[T, R]], shards: list[S], label: str | None
+    ) -> list[R]:
         def put(numbered: tuple[int, S]) -> R:
             self[numbered[0]], other = function(numbered[1])
             return other
@@ -63,14 +60,14 @@ class Shelf(Generic[T]):
     def bytes(self) -> int:
         return sum(self._path(place).stat().st_size for place in range(len(self)))
 
-    def map(self, function: Callable[[T], R], label: str | None = None) -> list[R]:
+    def map[R](self, function: Callable[[T], R], label: str | None = None) -> list[R]:
         return map_shards(lambda place: function(self[place]), range(len(self)), label)
 
-    def sum(
+    def sum[R](
         self, function: Callable[[T], R], label: str | None = None, add: Callable[[R, R], R] = operator.add
     ) -> R:
         return sum_shards(lambda place: function(self[place]), range(len(self)), label, add=add)
 
-    def then(self, function: Callable[[T], R], label: str | None = None) -> "Shelf[R]":
+    def then[R](self, function: Callable[[T], R], label: str | None = None) -> Shelf[R]:
         """`map`, onto another shelf."""
         return Shelf.of(lambda place: function(self[place]), range(len(self)), label)

@@ -1,10 +1,9 @@
 """The commands: what each does, takes and writes. Their options load only when asked for."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-if TYPE_CHECKING:
-    from phenoloom.settings.options import Options
+lazy from phenoloom.settings.options import Options
 
 STUDIES = ("topics", "journeys", "signatures", "screen", "onset")
 
@@ -15,7 +14,7 @@ class Command(NamedTuple):
     inputs: tuple[str, ...] = ("data",)
     writes: Literal["OUT", "FILE.csv"] | None = "OUT"
 
-    def settings(self) -> "type[Options]":
+    def settings(self) -> type[Options]:
         module, name = self.options.split(".")
         kind: type[Options] = getattr(import_module(f"phenoloom.settings.{module}"), name)
         return kind

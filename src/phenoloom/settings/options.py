@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeAlias, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeAliasType, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 from pydantic.fields import FieldInfo
@@ -25,6 +25,8 @@ def metavar(field: FieldInfo) -> str:
 
 
 def _choices(annotation: object) -> list[str]:
+    if isinstance(annotation, TypeAliasType):
+        return _choices(annotation.__value__)
     if get_origin(annotation) is Literal:
         return [str(choice) for choice in get_args(annotation)]
     return [choice for part in get_args(annotation) for choice in _choices(part)]
@@ -47,12 +49,12 @@ def _join(value: object) -> object:
 
 
 # Lists may be typed as "2,4,8".
-Integers: TypeAlias = Annotated[tuple[int, ...], BeforeValidator(_split)]
-Texts: TypeAlias = Annotated[tuple[str, ...], BeforeValidator(_split)]
+type Integers = Annotated[tuple[int, ...], BeforeValidator(_split)]
+type Texts = Annotated[tuple[str, ...], BeforeValidator(_split)]
 # A code set, or any other text that may name a file. Python callers may give a list or a path.
-Codes: TypeAlias = Annotated[str, BeforeValidator(_join), Field(min_length=1)]
+type Codes = Annotated[str, BeforeValidator(_join), Field(min_length=1)]
 # A number of factors or groups.
-CountOrAuto: TypeAlias = Annotated[int, Field(ge=2)] | Literal["auto"]
+type CountOrAuto = Annotated[int, Field(ge=2)] | Literal["auto"]
 
 
 class Options(BaseModel):
@@ -91,6 +93,6 @@ class Options(BaseModel):
         )
         return f"{flag(name)} cannot be {first['input']!r:.80}: {', or '.join(wanted).rstrip('.')}."
 
-    def shared_with(self, other: type["Options"]) -> dict[str, Any]:
+    def shared_with(self, other: type[Options]) -> dict[str, Any]:
         """The options that the user set here and that `other` has too."""
         return {name: getattr(self, name) for name in self.model_fields_set if name in other.model_fields}

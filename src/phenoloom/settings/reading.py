@@ -51,6 +51,6 @@ class ReadSettings(Options):
     def _known_encoding(cls, name: str | None) -> str | None:
         try:
             "text".encode("utf-8" if name is None else name)
-        except (LookupError, ValueError):
+        except LookupError, ValueError:
             raise ValueError("it should be an encoding such as cp1250, latin-1 or shift_jis") from None
         return name

@@ -4,7 +4,6 @@ Inside the simulator a time is a number of days since 1970, and a patient is a r
 """
 
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -12,7 +11,7 @@ import polars as pl
 from phenoloom.runtime.arrays import Array
 from phenoloom.simulate.catalogue import CONDITIONS
 
-Tables: TypeAlias = dict[str, pl.DataFrame]
+type Tables = dict[str, pl.DataFrame]
 
 YEAR = 365.25
 FIRST_DAY, ICD10_DAY, LAST_DAY = np.array(["2004-01-01", "2015-10-01", "2022-12-31"], "M8[D]").astype(float)
@@ -81,7 +80,7 @@ class People:
         age: Array = (day - self.birth) / YEAR
         return age
 
-    def dying(self, day: Array) -> "People":
+    def dying(self, day: Array) -> People:
         """The same people, with those dead whose day comes before their follow-up ends."""
         return replace(self, end=np.minimum(self.end, day), died=self.died | (day < self.end))
 

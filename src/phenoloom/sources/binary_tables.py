@@ -7,6 +7,9 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
+lazy import fastexcel
+lazy import pyarrow.parquet as pq
+lazy import pyreadstat
 
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources.cells import as_text
@@ -49,8 +52,6 @@ def _row_groups(file: DataFile, count: int) -> list[int] | None:
 
 
 def parquet_batches(file: DataFile, choose: Choose) -> Iterator[pl.DataFrame]:
-    import pyarrow.parquet as pq
-
     try:
         with pq.ParquetFile(_seekable(file), pre_buffer=False) as parquet:
             header = parquet.schema_arrow.names
@@ -69,8 +70,6 @@ def parquet_batches(file: DataFile, choose: Choose) -> Iterator[pl.DataFrame]:
 
 def sheet_batches(file: DataFile, expected: Collection[str], choose: Choose) -> Iterator[pl.DataFrame]:
     """The named sheet, else the one named like the file, else the first that has the expected columns."""
-    import fastexcel
-
     workbook = file.workbook()
     names = [name for name in workbook.sheet_names if squashed(name) == squashed(file.sheet or file.stem)]
     if file.sheet and not names:
@@ -102,8 +101,6 @@ def sheet_batches(file: DataFile, expected: Collection[str], choose: Choose) -> 
 def statistical_batches(
     file: DataFile, choose: Choose, encoding: str | None, size: int
 ) -> Iterator[pl.DataFrame]:
-    import pyreadstat
-
     reader = getattr(pyreadstat, _READSTAT[file.suffix])
     source = _seekable(file)
 

@@ -68,7 +68,7 @@ class Codebook:
             )
         return events.drop(columns, strict=False).with_columns(entries)
 
-    def absorb(self, table: str, other: "Codebook") -> pl.Series | None:
+    def absorb(self, table: str, other: Codebook) -> pl.Series | None:
         """Count in another's codes, and return the ENTRY here of each of its own."""
         if (seen := other._seen.get(table)) is None:
             return None

@@ -9,6 +9,7 @@ from typing import Literal
 
 import polars as pl
 import pyarrow as pa
+lazy import pyarrow.parquet as pq
 
 from phenoloom.records.folder import STATED, folder_of, is_store, save_metadata, shard_path, stored_patients
 from phenoloom.records.schema import EXTRA, TABLES, TIME
@@ -139,8 +140,6 @@ def _write_store(records: Records, folder: Path) -> None:
 
 
 def _write_meds_metadata(records: Records, folder: Path) -> None:
-    import pyarrow.parquet as pq
-
     def write(rows: pl.DataFrame, name: str, **types: pa.DataType) -> None:
         pq.write_table(rows.select(*types).to_arrow().cast(pa.schema(types)), folder / "metadata" / name)
 

@@ -8,16 +8,15 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING, BinaryIO, cast
+from typing import BinaryIO, cast
 
 import pyarrow as pa
+lazy import fastexcel
+lazy from fastexcel import ExcelReader
 
 from phenoloom.records.folder import MANIFEST
 from phenoloom.runtime.errors import InputError
 from phenoloom.sources.archives import ARCHIVES, Unpacker, check_expansion, is_clutter, unpacking
-
-if TYPE_CHECKING:
-    from fastexcel import ExcelReader
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".psv")
 PARQUET = (".parquet", ".pq")
@@ -43,7 +42,7 @@ class DataFile:
     span: tuple[int, int] | None = field(default=None, kw_only=True)  # the bytes whose rows alone are wanted
 
     @classmethod
-    def at(cls, path: Path, name: str | None = None) -> "DataFile":
+    def at(cls, path: Path, name: str | None = None) -> DataFile:
         return cls(name or str(path), lambda: path)
 
     def __str__(self) -> str:
@@ -85,9 +84,7 @@ class DataFile:
                 self.check_size(unpacked := unpacked + len(block))
                 yield block
 
-    def workbook(self) -> "ExcelReader":
-        import fastexcel
-
+    def workbook(self) -> ExcelReader:
         if zipfile.is_zipfile(self.path):
             with unpacking(self.name), zipfile.ZipFile(self.path) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())

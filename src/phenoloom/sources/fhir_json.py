@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -12,7 +12,7 @@ from phenoloom.sources.archives import unpacking
 from phenoloom.sources.decoding import encoding_of, not_text
 from phenoloom.sources.extract import DataFile
 
-Json: TypeAlias = dict[str, Any]
+type Json = dict[str, Any]
 
 JSON_CHARACTERS = 256_000_000  # in a line of NDJSON, or in a bundle
 JSON_DEPTH = 200  # the parser's own limit

@@ -5,12 +5,11 @@ import html
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import TypeAlias
 
 from phenoloom.sources.feed import NOTICE, OMIT, REJECT
 from phenoloom.sources.fhir_json import Entry, Json, at, objects, text
 
-Row: TypeAlias = dict[str, str | None]
+type Row = dict[str, str | None]
 
 # A row's reference to a Medication, which may come later or in another file.
 MEDICATION = "#medication"
@@ -211,7 +210,7 @@ def _document(entry: Entry) -> Iterator[Row]:
         return
     try:
         yield row | {"text": _decoded(text(by_type[kind], "attachment", "data") or "", kind)}
-    except (ValueError, LookupError):
+    except ValueError, LookupError:
         yield row | {REJECT: "attachment is not base64 text in the encoding that it names"}
 
 

@@ -50,7 +50,7 @@ class Intake:
             self.dated |= events["time"].count() > 0
             self.spill.add(feed.table, self.codes.numbered(feed.table, events).sort("key"))
 
-    def absorb(self, feed: Feed, piece: "Intake") -> None:
+    def absorb(self, feed: Feed, piece: Intake) -> None:
         """Take in a piece of a feed that was read apart."""
         self.spill.absorb(piece.spill, self.codes.absorb(feed.table, piece.codes))
         self.user_columns["visits"].absorb(piece.user_columns["visits"])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
@@ -19,7 +19,6 @@ from phenoloom.sources.extract import DataFile
 from phenoloom.sources.feed import CODE_NAMES, COLUMNS, SUBJECT, TIME_COLUMNS
 
 NAME = "dataset.toml"
-M = TypeVar("M", bound=BaseModel)
 
 
 def _as_text(value: object) -> object:
@@ -143,7 +142,7 @@ def read_mapping(file: DataFile) -> MappingFile:
     return MappingFile(file.name, options, _time_kind(top.time, sections, file.name), sections)
 
 
-def _checked(model: type[M], values: object, place: str) -> M:
+def _checked[M: BaseModel](model: type[M], values: object, place: str) -> M:
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -67,9 +67,7 @@ class Concepts:
     rows: pl.DataFrame
 
     @classmethod
-    def read(
-        cls, extract: Extract, used_in: Mapping[str, Iterable[str]], settings: ReadSettings
-    ) -> "Concepts":
+    def read(cls, extract: Extract, used_in: Mapping[str, Iterable[str]], settings: ReadSettings) -> Concepts:
         """`used_in` names each table's concept columns."""
         files = [file for table in _TABLES for file in extract.table(table)]
         held = pl.DataFrame(schema=dict.fromkeys(_COLUMNS, pl.String) | {"concept_id": pl.Int64})

@@ -39,7 +39,7 @@ class UserColumns:
                     columns[_NUMBER + name] = numbers
         return columns
 
-    def absorb(self, other: "UserColumns") -> None:
+    def absorb(self, other: UserColumns) -> None:
         self.numeric |= {name: each and self.numeric.get(name, True) for name, each in other.numeric.items()}
         self.statuses |= other.statuses
         self.status_place = other.status_place or self.status_place

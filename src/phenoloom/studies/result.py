@@ -23,16 +23,16 @@ class Result(ResultData):
     """`tables`, `metrics` and `summary` may leave the hospital; `scores` and `patients` may not."""
 
     # The results of `discover`'s studies, by name.
-    studies: Mapping[str, "Result"] = field(default_factory=dict)
+    studies: Mapping[str, Result] = field(default_factory=dict)
     # Where it was loaded from, for the study files of results that are made from it.
     folder: Path | None = None
 
     @classmethod
-    def of(cls, data: ResultData, studies: Mapping[str, "Result"] | None = None) -> "Result":
+    def of(cls, data: ResultData, studies: Mapping[str, Result] | None = None) -> Result:
         return cls(data.summary, data.tables, data.names, data.model, data.patients, studies or {})
 
     @classmethod
-    def load(cls, folder: Path, patients: bool = True) -> "Result":
+    def load(cls, folder: Path, patients: bool = True) -> Result:
         data = read_folder(folder, patients)
         studies = {name: cls.load(folder / name, patients) for name in STUDIES if (folder / name).is_dir()}
         return replace(cls.of(data, studies), folder=folder.resolve())
@@ -42,7 +42,7 @@ class Result(ResultData):
         """A result whose summary or tables were edited may still serve. Where it does not, say why."""
         try:
             yield
-        except (InputError, OSError, MemoryError):
+        except InputError, OSError, MemoryError:
             raise
         except Exception:
             for result in (self, *self.studies.values()):
@@ -62,7 +62,7 @@ class Result(ResultData):
         """The report, as one page that works offline."""
         return self._render().html
 
-    def rename(self, **names: Mapping[int, str]) -> "Result":
+    def rename(self, **names: Mapping[int, str]) -> Result:
         """The same result under other names, as in `rename(factor={1: "Frailty"}, subgroup={2: "Well"})`."""
         if unknown := set(names) - set(self.names):
             raise InputError(f"This result names {list(self.names)}, and not {sorted(unknown)}.")

@@ -21,6 +21,7 @@ from phenoloom.studies.parts.audit import add_audit
 from phenoloom.studies.registry import study
 from phenoloom.studies.result import Result
 from phenoloom.vocab.versions import versions
+lazy from phenoloom.studies import inspection
 
 _LIBRARIES = ("lightgbm", "numba", "numpy", "polars", "scikit-learn", "scipy")
 
@@ -66,7 +67,5 @@ def apply_model(result: Result, data: Any, settings: ApplySettings) -> Result:
 
 
 def inspect(data: Any, settings: InspectSettings) -> Result:
-    from phenoloom.studies import inspection
-
     with working(settings):
         return Result.of(finished(inspection.run(read(data, settings), settings), "inspect"))

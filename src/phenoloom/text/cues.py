@@ -8,7 +8,7 @@ from importlib.resources import files
 from itertools import product
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Generic, Literal, TypeAlias, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
@@ -19,10 +19,9 @@ from phenoloom.text.phrases import PhraseFinder
 TERM, RELATIVE, NUMBER = PLACEHOLDERS = ("TERM", "RELATIVE", "NUMBER")
 MAX_PHRASES = 100_000  # in one list, once its braces are expanded
 
-Sentiment: TypeAlias = Literal["present", "negative", "possible", "hypothetical"]
-Kin: TypeAlias = Literal["immediate", "family", "other"]
-Extent: TypeAlias = Literal["phrase", "clause", "sentence"]
-Value = TypeVar("Value")
+type Sentiment = Literal["present", "negative", "possible", "hypothetical"]
+type Kin = Literal["immediate", "family", "other"]
+type Extent = Literal["phrase", "clause", "sentence"]
 
 
 def _expand(patterns: tuple[str, ...]) -> tuple[str, ...]:
@@ -39,14 +38,14 @@ def _expand(patterns: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(phrases)
 
 
-Phrases: TypeAlias = Annotated[tuple[str, ...], AfterValidator(_expand)]
+type Phrases = Annotated[tuple[str, ...], AfterValidator(_expand)]
 
 
 class _Table(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-class Rule(_Table, Generic[Value]):
+class Rule[Value](_Table):
     """Phrases that give a value to the terms within so many words ahead of them, or behind."""
 
     value: Value | None = None

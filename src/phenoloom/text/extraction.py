@@ -151,7 +151,7 @@ def _texts(notes: Iterable[str | None] | str) -> pl.Series:
     given = [notes] if isinstance(notes, str) else notes.fillna("") if hasattr(notes, "fillna") else notes
     try:
         return pl.Series(list(given), dtype=pl.String)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{wanted}, and some of these are not valid text.") from None
 
 

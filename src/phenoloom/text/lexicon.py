@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
@@ -17,8 +17,8 @@ from phenoloom.text.hpo import hpo_phrases
 
 # Pairs of a phrase and its term. Where two pairs have one phrase, the first counts. A phrase whose
 # term is empty only keeps its words from being read as a shorter phrase.
-Lexicon: TypeAlias = tuple[tuple[str, str], ...]
-LexiconSource: TypeAlias = str | PathLike[str] | Iterable[str] | Mapping[str, Iterable[str]]
+type Lexicon = tuple[tuple[str, str], ...]
+type LexiconSource = str | PathLike[str] | Iterable[str] | Mapping[str, Iterable[str]]
 
 MAX_PHRASES = 1_000_000
 _TITLE_LINES = 20

@@ -26,7 +26,7 @@ class Matches:
     def __len__(self) -> int:
         return len(self.group)
 
-    def keep(self, mask: Array) -> "Matches":
+    def keep(self, mask: Array) -> Matches:
         return Matches(self.group[mask], self.start[mask], self.end[mask])
 
 

@@ -25,14 +25,14 @@ class TermSource:
     cue_text: str | None
 
     @classmethod
-    def of(cls, table: str, settings: TextSettings) -> "TermSource":
+    def of(cls, table: str, settings: TextSettings) -> TermSource:
         return cls(table, load_lexicon(settings.lexicon), read_cues(settings.cues))
 
     def to_json(self) -> dict[str, Any]:
         return {"table": self.table, "lexicon": self.lexicon, "cues": self.cue_text}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "TermSource":
+    def from_json(cls, saved: Mapping[str, Any]) -> TermSource:
         lexicon = saved["lexicon"] and tuple((phrase, term) for phrase, term in saved["lexicon"])
         return cls(saved["table"], lexicon, saved["cues"])
 
@@ -64,7 +64,10 @@ def _kin(members: list[str], cues: Cues) -> dict[str, str]:
     tokens, classes = tokenise_phrases([f"{member} ." for member in members]), list(cues.relatives)
     found = finder(*cues.relatives.values()).find(tokens)
     named = {members[at]: classes[kin] for at, kin in zip(tokens.text[found.start], found.group, strict=True)}
-    return {member: member if member in get_args(Kin) else named.get(member, "other") for member in members}
+    return {
+        member: member if member in get_args(Kin.__value__) else named.get(member, "other")
+        for member in members
+    }
 
 
 def _ready_terms(shard: Shard, cues: Cues) -> pl.DataFrame:

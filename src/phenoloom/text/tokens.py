@@ -53,10 +53,10 @@ class Tokens:
         found: Array = np.fromiter(map(frozenset(words).__contains__, self.words), bool)[self.word]
         return found
 
-    def keep(self, mask: Array) -> "Tokens":
+    def keep(self, mask: Array) -> Tokens:
         return Tokens(self.words, self.word[mask], self.text[mask], self.capitals[mask], self.gap[mask])
 
-    def standing_for(self, positions: Array, placeholder: str) -> "Tokens":
+    def standing_for(self, positions: Array, placeholder: str) -> Tokens:
         """The same tokens, with a placeholder at these positions."""
         word = self.word.copy()
         word[positions] = len(self.words)

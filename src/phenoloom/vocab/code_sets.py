@@ -38,7 +38,7 @@ class CodeSet:
     rules: tuple[Rule, ...]
 
     @classmethod
-    def restored(cls, description: str, rules: Iterable[Sequence[str]]) -> "CodeSet":
+    def restored(cls, description: str, rules: Iterable[Sequence[str]]) -> CodeSet:
         """From its fields, as JSON gives them back."""
         return cls(description, tuple(Rule(*rule) for rule in rules))
 

@@ -31,14 +31,14 @@ class Grouping:
     rules: pl.DataFrame = field(default_factory=RULES.to_frame)
 
     @classmethod
-    def from_frame(cls, file: pl.DataFrame, path: Path) -> "Grouping":
+    def from_frame(cls, file: pl.DataFrame, path: Path) -> Grouping:
         return cls(*grouping_rules(file, path))
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "rules": self.rules.to_dict(as_series=False)}
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Grouping":
+    def from_json(cls, saved: Mapping[str, Any]) -> Grouping:
         return cls(saved["name"], pl.DataFrame(saved["rules"], schema=RULES))
 
     def variables(self, table: str, codes: pl.DataFrame, labels: pl.DataFrame | None = None) -> pl.DataFrame:

@@ -32,7 +32,7 @@ class Estimate:
     r_hat: Array
 
     @staticmethod
-    def of(draws: Array) -> "Estimate":
+    def of(draws: Array) -> Estimate:
         """`draws` is chains x draws x any shape."""
         low, high = np.quantile(draws, [0.025, 0.975], axis=(0, 1))
         return Estimate(draws.mean(axis=(0, 1), dtype=np.float64), low, high, split_r_hat(draws))

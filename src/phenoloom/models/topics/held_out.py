@@ -35,7 +35,7 @@ class HeldOut:
     rng_seed: int
 
     @staticmethod
-    def of(table: CountTable, fold: int, most_topics: int, seed: int) -> "HeldOut":
+    def of(table: CountTable, fold: int, most_topics: int, seed: int) -> HeldOut:
         expected = table.expected[:]
         hide = generator(seed, "held-out cells").integers(FOLDS, size=expected.shape, dtype=np.int8) == fold
         seen, hidden = (CountTable.of(table.observed, expected * mask) for mask in (~hide, hide))

@@ -29,7 +29,7 @@ class Residuals:
     excess: Array  # the variance beyond noise of each component that stands above it
 
     @staticmethod
-    def of(table: CountTable, most_components: int) -> "Residuals":
+    def of(table: CountTable, most_components: int) -> Residuals:
         y, expected = table.observed.toarray(), table.expected[:]
         ratio = (1 + y.sum(axis=0)) / (1 + expected.sum(axis=0))
         fitted = expected * ratio

@@ -6,7 +6,7 @@ log scale, which is (count + prior) / total: the posterior mean where the counts
 
 import operator
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from phenoloom.models.topics.vector_math import f32
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.shards import map_shards, sum_shards
 
-Kind: TypeAlias = Literal["pdm", "additive", "lda"]
+type Kind = Literal["pdm", "additive", "lda"]
 
 ALPHA = 0.1
 BETA = 0.1
@@ -38,7 +38,7 @@ class Topics:
     burst_margin: float = 2  # while fitting; see `dispersions`
 
     @staticmethod
-    def blank(kind: Kind, count: int, alpha: float = ALPHA, beta: float = BETA) -> "Topics":
+    def blank(kind: Kind, count: int, alpha: float = ALPHA, beta: float = BETA) -> Topics:
         """A model's form and priors, before it has weights."""
         return Topics(kind, np.empty((count, 0)), np.empty(0), float(alpha), float(beta))
 
@@ -106,8 +106,8 @@ class Totals(NamedTuple):
     amounts: Array  # of each topic
     rows: int
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals(*map(operator.add, self, other))
+    def plus(self, other: Totals) -> Totals:
+        return Totals(*map(operator.add, self, other, strict=True))
 
 
 def swept(table: CountTable, topics: Topics, amounts: Array) -> Totals:

@@ -29,7 +29,7 @@ class FactoredRows:
     rates: Array
 
     @staticmethod
-    def alike(rows: int, row: Array) -> "FactoredRows":
+    def alike(rows: int, row: Array) -> FactoredRows:
         return FactoredRows(np.ones((rows, 1), np.float32), row[None].astype(np.float32))
 
     def __getitem__(self, rows: slice | Array) -> Array:
@@ -53,7 +53,7 @@ class CountTable:
     expected: ExpectedRows
 
     @staticmethod
-    def of(counts: Any, expected: ExpectedRows | None = None) -> "CountTable":
+    def of(counts: Any, expected: ExpectedRows | None = None) -> CountTable:
         """Without `expected`, every row expects the mean of each column."""
         observed = _compressed(counts)
         if expected is None:
@@ -89,10 +89,10 @@ class CountTable:
         running = np.concatenate([[0], np.cumsum(values[starts[0] : starts[-1]], dtype=np.float64)])
         return np.asarray(np.diff(running[starts - starts[0]]))
 
-    def view(self, rows: Array) -> "CountTable":
+    def view(self, rows: Array) -> CountTable:
         return CountTable(self.observed[rows], _ChosenRows(self.expected, rows))
 
-    def copied(self, rows: Array) -> "CountTable":
+    def copied(self, rows: Array) -> CountTable:
         return CountTable(self.observed[rows], self.expected[rows])
 
     def sampled_rows(self, cells: int, seed: int) -> Array:
@@ -111,7 +111,7 @@ class CountTable:
             return np.asarray(self.expected.exposure @ self.expected.rates.sum(axis=1))
         return np.concatenate([self.expected[rows].sum(axis=1) for rows in self.blocks()])
 
-    def flat(self) -> "CountTable":
+    def flat(self) -> CountTable:
         """The same counts, with nothing known of what each row should expect."""
         return CountTable(self.observed, _same_for_all(self.observed))
 

@@ -1,10 +1,10 @@
 """What all charts share: the look, and how a table's columns become a chart's data."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import polars as pl
 
-Chart: TypeAlias = dict[str, Any]
+type Chart = dict[str, Any]
 
 WIDTH = 520
 INK, MUTED, GRID = "#1f2933", "#616e7c", "#e9edf1"

@@ -37,7 +37,7 @@ class StayCohort:
     early: Stays  # those still open at the horizon, cut there, and chosen by nothing that came later
 
     @classmethod
-    def select(cls, cohort: Cohort, settings: CohortSettings, kind: str, horizon: float) -> "StayCohort":
+    def select(cls, cohort: Cohort, settings: CohortSettings, kind: str, horizon: float) -> StayCohort:
         """`cohort` has met the options that read no event."""
         kinds = stay_kinds(cohort.records, kind)
         stays = find_stays(cohort.records, kinds)
@@ -61,7 +61,7 @@ class StayCohort:
         early = _with_events(stays.keep(among(eligible)).first_hours(horizon))
         return cls(kinds, cohort.attrition, steps, _with_drawn(whole), early)
 
-    def with_splits(self, settings: StudySettings) -> "StayCohort":
+    def with_splits(self, settings: StudySettings) -> StayCohort:
         """--split time goes by each patient's first stay."""
         stays = pl.concat(each.table.select("patient_id", "start") for each in (self.whole, self.early))
         patients = pl.concat([self.whole.records.patients, self.early.records.patients]).unique("patient_id")

@@ -58,7 +58,7 @@ class Encoder:
         return {name: parameters}, {f"{name}_{key}": array for key, array in arrays.items()}
 
     @classmethod
-    def load(cls, name: str, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Encoder":
+    def load(cls, name: str, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> Encoder:
         own = parameters[name]
         return cls(
             Vocabulary.from_json(own),
@@ -84,7 +84,7 @@ class Corpus:
     seed: int
 
     @classmethod
-    def read(cls, training: Stays, horizon: float | None, min_cell: int, seed: int) -> "Corpus":
+    def read(cls, training: Stays, horizon: float | None, min_cell: int, seed: int) -> Corpus:
         """Of very many stays it takes the first, which are a random sample."""
         if not len(training):
             raise Unsupported("There are too few patients with a stay: none is left to train on.")

@@ -52,7 +52,7 @@ class JourneysModel:
         return SavedModel(parameters, arrays | more_arrays | {"centres": self.centres})
 
     @classmethod
-    def load(cls, saved: SavedModel) -> "JourneysModel":
+    def load(cls, saved: SavedModel) -> JourneysModel:
         parameters, arrays = saved.parameters, saved.arrays
         return cls(
             parameters["stays"],

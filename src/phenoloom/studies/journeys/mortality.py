@@ -71,7 +71,7 @@ class Mortality:
         return parameters | {"floor": self.floor.to_json()}, arrays
 
     @classmethod
-    def load(cls, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> "Mortality":
+    def load(cls, parameters: Mapping[str, Any], arrays: Mapping[str, Array]) -> Mortality:
         models = arrays["risk"], arrays["risk_baseline"]
         return cls(Encoder.load("early", parameters, arrays), *models, Floor.from_json(parameters["floor"]))
 

@@ -35,7 +35,7 @@ class Scorer:
     columns: Array
 
     @classmethod
-    def of(cls, trees: Trees) -> "Scorer":
+    def of(cls, trees: Trees) -> Scorer:
         """From trees that number all the features."""
         splits = trees.left != LEAF
         columns = np.unique(trees.feature[splits])
@@ -43,7 +43,7 @@ class Scorer:
         return cls(replace(trees, feature=feature), columns)
 
     @classmethod
-    def empty(cls) -> "Scorer":
+    def empty(cls) -> Scorer:
         whole, real = np.empty(0, np.int32), np.empty(0)
         return cls(Trees(whole, whole, whole, whole, real, np.empty(0, bool), real, real), whole)
 
@@ -133,7 +133,7 @@ class OnsetModel:
         return SavedModel(parameters, arrays)
 
     @classmethod
-    def load(cls, saved: SavedModel) -> "OnsetModel":
+    def load(cls, saved: SavedModel) -> OnsetModel:
         design = IncidentDesign.from_json(saved.parameters["design"])
         features = WindowFeatures(pl.DataFrame(saved.parameters["variables"], VARIABLES), design.window_days)
 

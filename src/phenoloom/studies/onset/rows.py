@@ -23,7 +23,7 @@ class Rows:
     frames: Frames
     which: pl.Expr
 
-    def where(self, *conditions: pl.Expr, **values: object) -> "Rows":
+    def where(self, *conditions: pl.Expr, **values: object) -> Rows:
         equal = (pl.col(name) == value for name, value in values.items())
         return Rows(self.frames, pl.all_horizontal(self.which, *conditions, *equal))
 

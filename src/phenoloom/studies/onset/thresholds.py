@@ -16,7 +16,7 @@ class AgeThresholds(NamedTuple):
     limits: list[float]
 
     @classmethod
-    def fit(cls, rows: pl.DataFrame, score: str, min_cell: int) -> "AgeThresholds":
+    def fit(cls, rows: pl.DataFrame, score: str, min_cell: int) -> AgeThresholds:
         """From validation rows with `age`, `label` and `weight`. A group with few cases joins its neighbour."""
         age, label, weight, scores = (rows[name].to_numpy() for name in ("age", "label", "weight", score))
         case_ages = np.nan_to_num(age[label == 1])

@@ -38,7 +38,7 @@ class Matched:
     balance: pl.DataFrame
 
     @classmethod
-    def of(cls, case_control: Rows, lead: int, model: str, calendar: bool) -> "Matched":
+    def of(cls, case_control: Rows, lead: int, model: str, calendar: bool) -> Matched:
         rows = case_control.where(pl.col("notes") | (model != NOTES), lead=lead)
         parts, tables = [], []
         for split, fewest in FEWEST_CASES.items():

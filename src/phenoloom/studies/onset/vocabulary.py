@@ -23,6 +23,9 @@ from phenoloom.runtime.seeds import keyed_uniform, mix, text_keys
 from phenoloom.settings.onset import OnsetSettings
 from phenoloom.text.terms import TermSource
 from phenoloom.vocab.grouping import Grouping
+lazy from phenoloom.models.hierarchy import ward_clusters
+lazy from phenoloom.models.sequences import Sequences
+lazy from phenoloom.models.term_vectors import TermVectors
 
 CLUSTER = "cluster:"
 _TERMS_A_CLUSTER = 10
@@ -97,10 +100,6 @@ def _clusters(training: Records, timelines: Timelines, terms: pl.Series, seed: i
     count = max(2, round(len(terms) / _TERMS_A_CLUSTER))
     if len(terms) < 2 * count:
         return pl.repeat(None, len(terms), dtype=pl.String, eager=True)
-    from phenoloom.models.hierarchy import ward_clusters
-    from phenoloom.models.sequences import Sequences
-    from phenoloom.models.term_vectors import TermVectors
-
     step("Clustering terms")
     coded = terms.to_frame().with_columns(
         code=pl.int_range(len(terms), dtype=pl.Int32), term_key=text_keys(terms)

@@ -1,7 +1,7 @@
 """What factors and subgroups track: the table, and its part of the report."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import polars as pl
 
@@ -13,7 +13,7 @@ from phenoloom.results.data import ResultData
 from phenoloom.results.draft import Draft
 from phenoloom.runtime.arrays import Array
 
-Kind: TypeAlias = Literal["factor", "subgroup"]
+type Kind = Literal["factor", "subgroup"]
 
 # From this share of its variance, a factor or subgroup is said to track a covariate.
 TRACKS = 0.25

@@ -51,7 +51,7 @@ def balanced_sample(rows: Array, label: Array, size: int) -> Array:
     """At most `size` of the rows. The commoner class is thinned first, so that a rare outcome keeps its cases."""
     rare, common = sorted((rows[label[rows]], rows[~label[rows]]), key=len)
     rare = rare[: size // 2]
-    return np.sort(np.r_[rare, common[: size - len(rare)]])
+    return np.sort(np.concatenate([rare, common[: size - len(rare)]]))
 
 
 def _weights(label: Array, train: Array, sample: Array) -> Array:

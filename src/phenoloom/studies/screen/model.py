@@ -30,7 +30,7 @@ class Preparation:
     imputer: Imputer
 
     @classmethod
-    def fit(cls, values: Array, chains: int, seed: int) -> "Preparation":
+    def fit(cls, values: Array, chains: int, seed: int) -> Preparation:
         scaling = Scaling.fit(values)
         return cls(scaling, Imputer.fit(scaling.z_scores(values), chains, seed))
 
@@ -115,7 +115,7 @@ class ScreenModel:
         return SavedModel(parameters, {**arrays, "centres": self.centres})
 
     @classmethod
-    def load(cls, saved: SavedModel) -> "ScreenModel":
+    def load(cls, saved: SavedModel) -> ScreenModel:
         parameters, arrays, detector = saved.parameters, saved.arrays, None
         if part := parameters.get("detector"):
             parts = {

@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
     event_value: str | None = None
 
     @classmethod
-    def named(cls, text: str, records: Records, settings: ReadSettings) -> "Outcome":
+    def named(cls, text: str, records: Records, settings: ReadSettings) -> Outcome:
         if column_named(records, text):
             return cls(text, None, settings.event_value)
         if not is_code_list(text) and not Path(text).is_file():

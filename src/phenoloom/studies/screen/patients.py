@@ -35,12 +35,12 @@ class Screened:
     def people(self) -> pl.DataFrame:
         return demographics(self.records.patients, pl.col("admitted"))
 
-    def require(self, rule: str, kept: pl.Series) -> "Screened":
+    def require(self, rule: str, kept: pl.Series) -> Screened:
         if kept.all():
             return self
         return Screened(self.cohort.require(rule, kept), self.panel.keep(kept.to_numpy()), self.rule)
 
-    def with_columns(self, *columns: pl.Series) -> "Screened":
+    def with_columns(self, *columns: pl.Series) -> Screened:
         return replace(self, cohort=self.cohort.with_columns(*columns))
 
 

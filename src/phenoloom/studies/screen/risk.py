@@ -39,7 +39,7 @@ class ClusterRisk:
     calibration: Logistic
 
     @classmethod
-    def fit(cls, layout: Layout, rates: Array, rule: Rule, weights: Array, label: Array) -> "ClusterRisk":
+    def fit(cls, layout: Layout, rates: Array, rule: Rule, weights: Array, label: Array) -> ClusterRisk:
         inputs = _inputs(weights, rates, rule)
         calibration = Logistic.fit(inputs, label, ridge=1.0) if rule.joint else calibrate(inputs, label)
         return cls(layout, rates, rule, calibration)
@@ -54,7 +54,7 @@ class ClusterRisk:
         }
 
     @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "ClusterRisk":
+    def from_json(cls, saved: Mapping[str, Any]) -> ClusterRisk:
         layout = Layout(*(np.array(saved[name]) for name in Layout._fields if name in saved))
         rule = Rule(saved["width"], saved["joint"])
         return cls(layout, np.array(saved["rates"]), rule, Logistic(np.array(saved["calibration"])))

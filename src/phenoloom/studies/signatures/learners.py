@@ -56,7 +56,7 @@ class Fit:
         return np.asarray((X - X.mean(axis=0)) * self.model[1:])
 
     @classmethod
-    def mean(cls, fits: Sequence["Fit"]) -> "Fit":
+    def mean(cls, fits: Sequence[Fit]) -> Fit:
         """Of one learner's fits with several seeds. A net has no random part, so it has one fit."""
         ensembles = [fit.model for fit in fits if isinstance(fit.model, Trees)]
         return cls(fits[0].learner, average(ensembles)) if ensembles else fits[0]
@@ -76,7 +76,7 @@ class RiskModel:
         return {**arrays, "calibration": self.calibration.coefficients}
 
     @classmethod
-    def from_arrays(cls, learner: str, arrays: Mapping[str, Array]) -> "RiskModel":
+    def from_arrays(cls, learner: str, arrays: Mapping[str, Array]) -> RiskModel:
         own = {name: array for name, array in arrays.items() if name != "calibration"}
         fit = Fit(learner, own["coefficients"] if learner == NET else Trees(**own))
         return cls(fit, Logistic(arrays["calibration"]))

@@ -129,7 +129,7 @@ class SignatureModel:
         return SavedModel(parameters, arrays)
 
     @classmethod
-    def of(cls, result: ResultData, records: Records) -> "SignatureModel":
+    def of(cls, result: ResultData, records: Records) -> SignatureModel:
         """A result's model, ready to read these records."""
         if result.study != "signatures" or result.model is None:
             raise InputError("This result holds no model of signatures. Give one that `signatures` made.")

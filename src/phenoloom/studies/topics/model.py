@@ -84,7 +84,7 @@ class TopicModel:
         return SavedModel(parameters, arrays if self.centres is None else {**arrays, "centres": self.centres})
 
     @staticmethod
-    def load(saved: SavedModel) -> "TopicModel":
+    def load(saved: SavedModel) -> TopicModel:
         given, arrays = saved.parameters, saved.arrays
         baseline = Baseline(
             Grouping.from_json(given["grouping"]),
