@@ -102,7 +102,7 @@ def physionet(_folder):
     for mode in MODES:
         X, areas = normalize(theirs(lists, mode)[0]), []
         for held in (folds == n for n in range(5)):
-            model = GridSearchCV(LogisticRegression(), {"C": [0.1, 1, 10, 100]}, cv=3, scoring="roc_auc")
+            model = GridSearchCV(LogisticRegression(), {"alpha": [10, 1, 0.1, 0.01]}, cv=3, scoring="roc_auc")
             areas.append(
                 roc_auc_score(died[held], model.fit(X[~held], died[~held]).decision_function(X[held]))
             )

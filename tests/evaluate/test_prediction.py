@@ -59,7 +59,7 @@ def test_measures_at_a_threshold_worked_by_hand():
 def test_logistic_regression_agrees_with_scikit_learn():
     label, first, second, weight = scores(3)
     x = np.column_stack([100 + 10 * first, second])
-    theirs = LogisticRegression(C=1e9, solver="newton-cholesky", tol=1e-10).fit(x, label, weight)
+    theirs = LogisticRegression(alpha=1e-9, solver="newton-cholesky", tol=1e-10).fit(x, label, weight)
     ours = Logistic.fit(x, label, weight, ridge=1e-9)
     np.testing.assert_allclose(ours.risk(x), theirs.predict_proba(x)[:, 1], atol=1e-5)
 

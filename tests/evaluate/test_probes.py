@@ -23,7 +23,7 @@ def coefficients(model):
 def test_the_linear_models_agree_with_scikit_learn():
     assert np.allclose(ridge(X, NOISY[:, 0], 2), coefficients(Ridge(2).fit(X, NOISY[:, 0])))
     label = NOISY[:, 0] > 0.5
-    wanted = coefficients(LogisticRegression(C=0.5, tol=1e-9).fit(X, label))
+    wanted = coefficients(LogisticRegression(alpha=2, tol=1e-9).fit(X, label))
     for matrix in (X, sparse.csr_array(X)):
         assert np.allclose(ridge_logistic(matrix, label, 2), wanted, atol=1e-3)
     classes = NOISY[:, :4].argmax(axis=1)

@@ -11,7 +11,7 @@ def test_the_path_equals_scikit_learns_fits():
     label = X[:, 0] - 2 * X[:, 1] + random.logistic(size=400) > 0
     for penalty, ours in zip([0.05, 0.005], elastic_net_path(X, label, weight, [0.05, 0.005]), strict=True):
         peer = LogisticRegression(
-            C=1 / (penalty * weight.sum()), l1_ratio=0.5, solver="saga", tol=1e-8, max_iter=9999
+            alpha=penalty * weight.sum(), l1_ratio=0.5, solver="saga", tol=1e-8, max_iter=9999
         )
         peer.fit(X, label, sample_weight=weight)
         np.testing.assert_allclose(ours, np.r_[peer.intercept_, peer.coef_[0]], atol=2e-3)

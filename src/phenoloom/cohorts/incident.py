@@ -7,6 +7,7 @@ Both designs give rows of `key`, `lead`, `index_date`, `label` and `date`: the l
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,13 +91,9 @@ class IncidentDesign:
         """
         asked = dates.join(patients.select("key", *_TIMES), on="key", maintain_order="left")
         asked = asked.filter(self.has_history(_date), is_in_cohort(_date))
-        parts = []
-        for lead in leads:
-            rows = at_leads(asked, [lead])
-            at_risk = is_followed(_index) & is_undiagnosed(_index - pl.duration(days=1))
-            rows = rows.filter(at_risk, NEXT_YEAR.fits(_index, end_of_data))
-            parts.append(rows.select(_ROW).hstack(NEXT_YEAR.settled(rows, _index, pl.col("onset"))))
-        return pl.concat(parts)
+        at_risk = is_followed(_index) & is_undiagnosed(_index - pl.duration(days=1))
+        rows = at_leads(asked, leads).filter(at_risk, NEXT_YEAR.fits(_index, end_of_data))
+        return rows.select(_ROW).hstack(NEXT_YEAR.settled(rows, _index, pl.col("onset")))
 
     def case_control(
         self, patients: pl.DataFrame, care: pl.DataFrame, leads: Sequence[int], raking: Raking, seed: int
@@ -106,11 +103,11 @@ class IncidentDesign:
         drawn = raking.drawn(self._encounters(patients, care, seed), seed)
         cases, controls = _cases(patients), patients.join(drawn, on="key")
         both = pl.concat([cases.with_columns(label=1), controls.with_columns(label=0)])
-        return pl.concat(
-            both.with_columns(lead=lead, date=_index.dt.offset_by(f"-{lead}y") - pl.duration(days=1))
+        return (
+            pl.concat(both.with_columns(lead=lead, date=_index.dt.offset_by(f"-{lead}y")) for lead in leads)
+            .with_columns(_date - pl.duration(days=1))
             .filter(self.has_history(_date), is_in_cohort(_date))
             .select(*_ROW, pl.col("label").cast(pl.Int8), weight=1.0)
-            for lead in leads
         )
 
     def raking(self, records: Records, seed: int) -> Raking:
@@ -208,13 +205,20 @@ class Losses:
     def __add__(self, other: Losses) -> Losses:
         return Losses(pl.concat([self.tally, other.tally]).group_by("lead", "day", "known").sum())
 
-    def weighted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows with a label, and a `weight` that makes up for the others."""
+    @cached_property
+    def _weights(self) -> pl.DataFrame:
         weights = pl.concat(
             tally.with_columns(
                 weight=censoring_weights(*(tally[n].to_numpy() for n in ("day", "known", "rows")))
             )
             for tally in self.tally.partition_by("lead") or [self.tally]
         )
-        weights = weights.filter("known").select("lead", "day", "weight")
-        return rows.drop_nulls("label").join(weights, on=["lead", "day"], maintain_order="left").drop("day")
+        return weights.filter("known").select("lead", "day", "weight")
+
+    def weighted(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The rows with a label, and a `weight` that makes up for the others."""
+        return (
+            rows.drop_nulls("label")
+            .join(self._weights, on=["lead", "day"], maintain_order="left")
+            .drop("day")
+        )

@@ -1,5 +1,6 @@
 """LightGBM over the paper's 54 settings, with poor ones dropped early."""
 
+from heapq import nlargest
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -97,12 +98,13 @@ def search(training: Sample, validation: Sample, finalists: int, min_cell: int, 
 
     # So few trees are all but the same at each of these learning rates, so the highest stands for the three.
     # It is also the first to be grown in full: when stopped early, it is much like a lower one.
-    shapes = [trial(each) for each in paper_settings(rows, min_cell) if each.learning_rate == _RATES[0]]
+    tried = (trial(each) for each in paper_settings(rows, min_cell) if each.learning_rate == _RATES[0])
+    shapes = nlargest(
+        -(-finalists // len(_RATES)), tried, Trial.precision
+    )  # A booster is as large as its data.
     trials = [
         shape if rate == _RATES[0] else trial(shape.setting._replace(learning_rate=rate))
-        for shape, rate in islice(
-            product(sorted(shapes, key=Trial.precision, reverse=True), _RATES), finalists
-        )
+        for shape, rate in islice(product(shapes, _RATES), finalists)
     ]
     for each in trials:
         each.finish()
