@@ -5,6 +5,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom.models import KMeans
 from phenoloom.models.lloyd import lloyd
+from phenoloom.models.lloyd_kernels import points_of
 from phenoloom.runtime.errors import InputError
 
 
@@ -20,7 +21,7 @@ def naive_lloyd(X, weights, centres):
 def test_the_kernel_takes_the_same_steps_as_plain_lloyd():
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=(800, 5)), rng.integers(1, 4, 800).astype(float)
-    fit = lloyd(X, weights, X[:6], 300, 0.0)
+    fit = lloyd(points_of(X, weights), X[:6], 300, 0.0)
     centres, labels = naive_lloyd(X, weights, X[:6])
     assert fit.centres == pytest.approx(centres)
     assert (fit.labels == labels).all()
@@ -29,7 +30,7 @@ def test_the_kernel_takes_the_same_steps_as_plain_lloyd():
 
 def test_an_empty_cluster_is_refilled():
     X = np.random.default_rng(1).normal(size=(100, 2))
-    fit = lloyd(X, np.ones(100), np.array([[0.0, 0.0], [50.0, 50.0], [60.0, 60.0]]), 300, 0.0)
+    fit = lloyd(points_of(X, np.ones(100)), np.array([[0.0, 0.0], [50.0, 50.0], [60.0, 60.0]]), 300, 0.0)
     assert len(set(fit.labels)) == 3
 
 
@@ -48,6 +49,18 @@ def test_a_far_cluster_too_rare_for_a_uniform_sample_is_found():
     X = np.random.default_rng(2).normal(size=(60_000, 3))
     X[:3] += 300
     assert np.bincount(KMeans(2, random_state=0).fit(X).labels_).tolist() == [59_997, 3]
+
+
+@pytest.mark.parametrize(
+    ("unit", "offset", "outlier"), [(1e-30, 0, 0), (1e30, 0, 0), (1, 1e10, 0), (1, 0, 1e12)]
+)
+def test_units_offsets_and_outliers_do_not_hide_groups(unit, offset, outlier):
+    rng = np.random.default_rng(3)
+    groups = rng.integers(3, size=900)
+    X = (rng.normal(size=(900, 3)) + 12 * np.eye(3)[groups]) * unit + offset
+    X[0] += outlier
+    labels = KMeans(4 if outlier else 3, random_state=0).fit(X).labels_
+    assert len(set(zip(groups[1:], labels[1:], strict=True))) == len(set(labels[1:])) == 3
 
 
 def test_what_cannot_be_done_is_said():

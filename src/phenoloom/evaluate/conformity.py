@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import entr, gammaln
 
-from phenoloom.models.lloyd import as_rows, quick_kmeans
+from phenoloom.models.lloyd import quick_kmeans
+from phenoloom.models.lloyd_kernels import as_rows
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 

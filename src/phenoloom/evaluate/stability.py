@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from phenoloom.models.lloyd import as_rows, quick_kmeans
+from phenoloom.models.lloyd import quick_kmeans
+from phenoloom.models.lloyd_kernels import as_rows
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.seeds import generator
 from phenoloom.runtime.shards import map_shards

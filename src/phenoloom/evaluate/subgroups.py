@@ -13,7 +13,8 @@ from scipy.spatial.distance import pdist, squareform
 
 from phenoloom.evaluate.separation import Separation, separation
 from phenoloom.evaluate.stability import RESTARTS, Gap, gaps, jaccard
-from phenoloom.models.lloyd import as_rows, fit_kmeans, nearest, quick_kmeans
+from phenoloom.models.lloyd import fit_kmeans, quick_kmeans
+from phenoloom.models.lloyd_kernels import as_rows, nearest
 from phenoloom.models.ward import birch_centres, ward_centres
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import Unsupported

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from phenoloom.models.lloyd import as_rows
+from phenoloom.models.lloyd_kernels import as_rows
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.kernels import kernel
 from phenoloom.runtime.seeds import generator

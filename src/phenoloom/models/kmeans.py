@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from phenoloom.models.checks import check_count, check_matrix, seed_of
-from phenoloom.models.lloyd import as_rows, fit_kmeans, nearest, squared_distances
+from phenoloom.models.lloyd import fit_kmeans, squared_distances
+from phenoloom.models.lloyd_kernels import as_rows, nearest
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.errors import InputError
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.hierarchy import fcluster, ward
 
-from phenoloom.models.lloyd import as_rows
+from phenoloom.models.lloyd_kernels import as_rows
 from phenoloom.runtime.arrays import Array
 from phenoloom.runtime.kernels import kernel
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import eigh
 
-from phenoloom.models.lloyd import nearest, quick_kmeans
+from phenoloom.models.lloyd import quick_kmeans
+from phenoloom.models.lloyd_kernels import nearest
 from phenoloom.models.topics.shrinkage import DISPERSION_RANGE
 from phenoloom.models.topics.table import CountTable
 from phenoloom.models.topics.vector_math import f32

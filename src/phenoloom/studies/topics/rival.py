@@ -9,7 +9,8 @@ import polars as pl
 from phenoloom.evaluate.hopkins import hopkins
 from phenoloom.evaluate.tracking import tracking
 from phenoloom.features.demographics import age_sex_terms, demographics
-from phenoloom.models.lloyd import as_rows, fit_kmeans
+from phenoloom.models.lloyd import fit_kmeans
+from phenoloom.models.lloyd_kernels import as_rows
 from phenoloom.models.topics.fitting import fit_topics
 from phenoloom.models.topics.sweeps import Kind, Topics
 from phenoloom.models.topics.table import CountTable
