@@ -1,0 +1,1 @@
+"""Each module with a `main` is a benchmark. docs/performance.md says how to run them."""
