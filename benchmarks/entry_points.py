@@ -25,7 +25,7 @@ COMMAND_LINES = {
     "inspect": "inspect data -o inspect",
     "convert": "convert data -o store",
     "convert, plain": "convert data --to plain -o plain",
-    "init": "init plain",
+    "init": "init plain --overwrite",
     "comorbidity": "comorbidity data -o comorbidity.csv",
     "terms": "terms data -o terms.csv",
     "topics": "topics data -o topics",

@@ -353,3 +353,10 @@ def test_a_workbook_keeps_long_ids_small_values_and_times_of_day(tmp_path):
     assert cells(read_with(tmp_path), "labs", "patient_id", "time", "code", "value") == [
         (str(row[0]), *row[1:])
     ]
+
+
+def test_a_part_that_cannot_be_opened_is_not_passed_over(tmp_path):
+    parts = written(tmp_path / "diagnoses", one="patient_id,code\n1,I10")
+    (parts / "two.csv").symlink_to("two.csv")  # A loop refuses even the superuser.
+    with pytest.raises(OSError, match=r"two\.csv"):
+        read_with(tmp_path)

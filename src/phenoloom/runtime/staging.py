@@ -1,6 +1,5 @@
 """Output that appears whole or not at all, and temporary files that do not stay."""
 
-import os
 import shutil
 import tempfile
 import weakref
@@ -44,7 +43,7 @@ def check_folder(out: Path, overwrite: bool, is_ours: Callable[[Path], bool]) ->
 def protect_inputs(out: Path, *inputs: object) -> None:
     """Refuse output that would replace an input. Values that are no existing path are passed over."""
     for each in inputs:
-        found = isinstance(each, str | Path) and os.path.exists(each)  # noqa: PTH110 (never raises)
+        found = isinstance(each, str | Path) and each and Path(each).exists()
         if found and Path(str(each)).resolve().is_relative_to(out.resolve()):
             raise InputError(f"Writing {out} would replace the input {each}. Name another place with -o.")
 

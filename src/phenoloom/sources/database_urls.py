@@ -1,6 +1,5 @@
 """A database's URL, with its password kept apart from all that is shown or stored."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,7 +28,7 @@ def parse_url(text: str) -> DatabaseUrl | None:
     start = _SCHEME.match(text := text.strip())
     if start is None:
         # Taken for a file's name, it would be quoted as one that does not exist.
-        if _MISTYPED.search(text) and not os.path.exists(text):  # noqa: PTH110 (never raises)
+        if _MISTYPED.search(text) and not Path(text).exists():
             raise InputError("The data is neither a file nor a URL. Write postgresql://user@host:5432/db.")
         return None
     scheme, rest = start[1].lower(), text[start.end() :]

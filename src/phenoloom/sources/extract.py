@@ -1,9 +1,9 @@
 """The files that a user was given: a folder, archive or single file, and the tables that they hold."""
 
-import os
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -99,7 +99,7 @@ class DataFile:
 
 def existing(path: Path | str) -> DataFile:
     """A file that the user named."""
-    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises on a name that is too long)
+    if not Path(path).is_file():
         raise InputError(f"There is no file {path}. Check the name.")
     return DataFile.at(Path(path))
 
@@ -108,6 +108,8 @@ def _walk(folder: Path) -> Iterator[Path]:
     for entry in sorted(folder.iterdir()):
         if is_clutter(entry.name):
             continue
+        with suppress(FileNotFoundError):
+            entry.stat()  # `is_file` would pass over data that may not be read.
         if entry.is_file():
             yield entry
         # A result that was saved beside the data is no part of it, and a link may lead back up.
@@ -187,7 +189,7 @@ class Extract:
         return _nearest(homes, repr(pattern))
 
     def _elsewhere(self, pattern: Path) -> list[DataFile]:
-        base = next(path for path in (pattern, *pattern.parents) if os.path.exists(path))  # noqa: PTH110
+        base = next(path for path in (pattern, *pattern.parents) if path.exists())
         other = Extract(base, self._unpacker.folder())
         found = other.files if base == pattern else other.matching(str(pattern.relative_to(base)))
         folder = base if base.is_dir() else base.parent

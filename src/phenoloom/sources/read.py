@@ -41,7 +41,7 @@ def read(data: Data, settings: ReadSettings | None = None) -> Records:
     if url := parse_url(os.fspath(data)):
         return _read_extract(database_at(url), settings, url.shown)
     path = Path(os.path.expanduser(data))  # noqa: PTH111 (pathlib raises on an unknown user)
-    if not os.fspath(data) or not os.path.exists(path):  # noqa: PTH110 (and on a name that is too long)
+    if not os.fspath(data) or not path.exists():
         raise InputError(f"There is no file or folder {path}. Check the name.")
     if is_store(path):
         return open_store(path, str(path.resolve()))
