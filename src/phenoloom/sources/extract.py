@@ -12,7 +12,6 @@ from typing import BinaryIO, cast
 
 import pyarrow as pa
 lazy import fastexcel
-lazy from fastexcel import ExcelReader
 
 from phenoloom.records.folder import MANIFEST
 from phenoloom.runtime.errors import InputError
@@ -84,7 +83,7 @@ class DataFile:
                 self.check_size(unpacked := unpacked + len(block))
                 yield block
 
-    def workbook(self) -> ExcelReader:
+    def workbook(self) -> fastexcel.ExcelReader:
         if zipfile.is_zipfile(self.path):
             with unpacking(self.name), zipfile.ZipFile(self.path) as archive:
                 unpacked = sum(member.file_size for member in archive.infolist())

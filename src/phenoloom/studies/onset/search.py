@@ -99,9 +99,8 @@ def search(training: Sample, validation: Sample, finalists: int, min_cell: int, 
     # So few trees are all but the same at each of these learning rates, so the highest stands for the three.
     # It is also the first to be grown in full: when stopped early, it is much like a lower one.
     tried = (trial(each) for each in paper_settings(rows, min_cell) if each.learning_rate == _RATES[0])
-    shapes = nlargest(
-        -(-finalists // len(_RATES)), tried, Trial.precision
-    )  # A booster is as large as its data.
+    # Only the leading ones are kept, as a booster is as large as its data.
+    shapes = nlargest(-(-finalists // len(_RATES)), tried, Trial.precision)
     trials = [
         shape if rate == _RATES[0] else trial(shape.setting._replace(learning_rate=rate))
         for shape, rate in islice(product(shapes, _RATES), finalists)
